@@ -1,0 +1,1 @@
+"""The `dco` command: parse, call one library function, print."""

@@ -1,0 +1,90 @@
+"""The settings of a model and of its training. A preset is a set of values for them."""
+
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from dco_cli.emd import DEFAULT_IMFS, MAX_IMFS
+from dco_cli.errors import DcoError
+from dco_cli.workspace import Location
+
+Settings = dict[str, dict[str, Any]]
+
+
+class _Section(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+
+class ModelConfig(_Section):
+    name: str = "dco"
+    preset: Literal["default", "paper"] = "default"
+    # The three steps between the presets.
+    slots: Literal["anchored", "global"] = "anchored"
+    states: Literal["both", "apart"] = "both"
+    output: Literal["change", "field"] = "change"
+
+    imfs: int = Field(DEFAULT_IMFS, ge=0, le=MAX_IMFS)
+    width: int = Field(64, ge=4, le=4096)
+    depth: int = Field(4, ge=1, le=64)
+    key_width: int = Field(4, ge=1, le=512)
+    slot_count: int = Field(1, ge=1, le=8192)  # in all if global, and for each grid point if anchored
+    dropout: float = Field(0.15, ge=0, lt=1)
+
+
+class TrainingConfig(_Section):
+    steps: int | None = Field(None, ge=1, le=10**9)
+    minutes: float | None = Field(None, gt=0, le=10**6)
+    seed: int = Field(0, ge=0, lt=2**32)
+    batch_size: int = Field(8, ge=1, le=4096)
+    learning_rate: float = Field(3e-3, gt=0, le=1)
+    weight_decay: float = Field(0.1, ge=0, le=10)
+    mixed_precision: bool | None = None  # None: where the hardware makes it faster
+
+
+class Config(_Section):
+    model: ModelConfig = ModelConfig()
+    training: TrainingConfig = TrainingConfig()
+
+
+PAPER_PRESET = {"slots": "global", "states": "apart", "output": "field"}
+
+
+def read_settings(source: Location | Mapping[str, Mapping[str, Any]] | None) -> Settings:
+    """The settings that a TOML file or a mapping gives, checked, without the defaults."""
+    if source is None or isinstance(source, Mapping):
+        return checked(source or {}, "The config").model_dump(exclude_unset=True)
+    try:
+        content = tomllib.loads(Path(source).read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise DcoError(f"Cannot read the config {source}: {error.strerror}.") from None
+    except ValueError as error:
+        raise DcoError(f"{source} is not valid TOML in UTF-8: {error}.") from None
+    return checked(content, str(source)).model_dump(exclude_unset=True)
+
+
+def merged(*layers: Settings) -> Settings:
+    """Later layers win."""
+    return {
+        section: {key: value for layer in layers for key, value in layer.get(section, {}).items()}
+        for section in Config.model_fields
+    }
+
+
+def checked(settings: Mapping[str, Any], label: str) -> Config:
+    try:
+        return Config.model_validate(settings)
+    except ValidationError as error:
+        faults = []
+        for fault in error.errors():
+            key = ".".join(map(str, fault["loc"]))
+            if fault["type"] != "extra_forbidden":
+                faults.append(f"{key} = {fault['input']!r}: {fault['msg'].lower()}")
+                continue
+            known = {"model": ModelConfig, "training": TrainingConfig}
+            section = known.get(str(fault["loc"][0])) if len(fault["loc"]) > 1 else None
+            choices = ", ".join(section.model_fields) if section else "the sections [model] and [training]"
+            faults.append(f"unknown key {key} (known: {choices})")
+        raise DcoError(f"{label} has {'; '.join(faults)}.") from None

@@ -1,0 +1,1 @@
+"""From files to canonical fields, data sets and sample windows."""

@@ -1,0 +1,135 @@
+"""Which of a variable's coordinates are place, time and level, and what their values mean."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import cf_xarray  # noqa: F401  (registers the .cf accessor)
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from dco_cli.data.variables import conversion
+from dco_cli.errors import DcoError
+
+# Names for files whose coordinates have no CF attributes, as WeatherBench's do not.
+_NAMES = {"latitude": ("latitude", "lat", "lats", "xlat"), "longitude": ("longitude", "lon", "lons", "xlong")}
+_TIMES = ("valid_time", "time", "datetime", "date")
+_STEPS = ("step", "prediction_timedelta")
+_PRESSURES = ("level", "lev", "plev", "pressure_level", "pressure", "isobaricinhpa")
+_MEMBERS = ("number", "member", "member_id", "realization", "ensemble", "ens")
+
+
+def with_horizontal_axes(dataset: xr.Dataset, label: str) -> xr.Dataset:
+    """The dataset, with dimensions `latitude` and `longitude` that carry their coordinates."""
+    found = {}
+    for axis, names in _NAMES.items():
+        candidates = [name for name in dataset.variables if str(name).lower() in names]
+        candidates += dataset.cf.coordinates.get(axis, [])
+        if not candidates:
+            raise DcoError(f"{label} has no {axis} coordinate. dco reads latitude-longitude grids.")
+        found[axis] = _one_dimensional(min((dataset[name] for name in candidates), key=np.ndim), label)
+    lat, lon = found["latitude"], found["longitude"]
+    if lat.dims == lon.dims:
+        raise DcoError(
+            f"{label} holds scattered points or a reduced grid, not rows and columns. "
+            "Regrid it to latitude and longitude first, for example with `cdo remapbil`."
+        )
+    if not (np.abs(lat.values) <= 90.001).all() or not (np.abs(lon.values) <= 720).all():
+        raise DcoError(f"{label} has latitudes or longitudes that are missing or not in degrees.")
+    bare = dataset.drop_vars({lat.name, lon.name, *_NAMES, *lat.dims, *lon.dims}, errors="ignore")
+    renames = {axis.dims[0]: name for name, axis in found.items() if axis.dims[0] in bare.dims}
+    bare = bare.rename({old: new for old, new in renames.items() if old != new})
+    return bare.assign_coords(latitude=lat.values.clip(-90, 90), longitude=lon.values)
+
+
+def _one_dimensional(coordinate: xr.DataArray, label: str) -> xr.DataArray:
+    for dim in coordinate.dims:
+        if (
+            coordinate.ndim > 1
+            and float(np.ptp(coordinate.values, coordinate.get_axis_num(dim)).max()) < 1e-5
+        ):
+            coordinate = coordinate.isel({dim: 0})
+    if coordinate.ndim > 1:
+        raise DcoError(
+            f"{label} is on a curvilinear grid: '{coordinate.name}' has two dimensions. "
+            "Regrid it to latitude and longitude first, for example with `cdo remapbil`."
+        )
+    if coordinate.size < 2:
+        raise DcoError(f"{label} has a single '{coordinate.name}'. A grid needs at least 2 rows and columns.")
+    return coordinate
+
+
+def valid_times(array: xr.DataArray, label: str) -> xr.Variable | None:
+    """When the values hold, on the array's own dimensions. None if it has no time."""
+    coords = {str(name).lower(): coordinate.variable for name, coordinate in array.coords.items()}
+    named = [coords[name] for name in _TIMES if name in coords]
+    dated = [c for c in coords.values() if c.dtype.kind == "M" or " since " in str(c.attrs.get("units"))]
+    if not named and not dated:
+        if dims := [dim for dim in array.dims if str(dim).lower() in _TIMES]:
+            raise DcoError(f"{label} has a dimension '{dims[0]}' with no dates on it. Give it a coordinate.")
+        return None
+    time = (named or dated)[0]
+    times = xr.Variable(time.dims, _decode_dates(time, label).reshape(time.shape))
+    if "valid_time" not in coords:
+        for step in (coords[name] for name in _STEPS if name in coords):
+            step = xr.decode_cf(xr.Dataset({"lead": step}), decode_timedelta=True)["lead"].variable
+            times = times + step if step.dtype.kind == "m" else times
+    return times
+
+
+def _decode_dates(time: xr.Variable, label: str) -> np.ndarray:
+    units, values = str(time.attrs.get("units", "")), time.values.ravel()
+    try:
+        if units.startswith("months since ") and (values % 1 == 0).all():
+            origin = pd.Timestamp(units.removeprefix("months since "))
+            values = np.array([origin + pd.DateOffset(months=int(n)) for n in values], "datetime64[s]")
+        elif " since " in units:
+            coder = xr.coders.CFDatetimeCoder()
+            values = coder.decode(xr.Variable("time", values, time.attrs)).values
+        if values.dtype.kind not in "MO":
+            raise ValueError("they are not dates")
+        if values.dtype.kind == "O":  # a model calendar, whose dates are taken as they are written
+            values = np.array([date.isoformat() for date in values], "datetime64[us]")
+    except (ValueError, OverflowError, AttributeError) as error:
+        calendar = time.attrs.get("calendar", time.encoding.get("calendar", "standard"))
+        raise DcoError(
+            f"Cannot read the times in {label} (units '{units}', calendar '{calendar}'): {error}. "
+            "Store real dates, with units such as 'hours since 2000-01-01'; "
+            "xarray's convert_calendar converts a 360-day calendar."
+        ) from None
+    if np.isnat(values).any():
+        raise DcoError(f"{label} has missing values among its times.")
+    return pd.DatetimeIndex(values).round("min").values.astype("datetime64[s]")
+
+
+def member_dimension(array: xr.DataArray) -> str | None:
+    for dim in map(str, array.dims):
+        if dim.lower() in _MEMBERS or array[dim].attrs.get("standard_name") == "realization":
+            return dim
+    return None
+
+
+@dataclass(frozen=True)
+class Levels:
+    """A vertical coordinate, or any other dimension that tells fields apart."""
+
+    name: str
+    kind: Literal["hPa", "m", "other"]
+    values: np.ndarray
+
+
+def levels(array: xr.DataArray, dim: str | None) -> Levels | None:
+    """The levels along `dim`, or without one the single level that a scalar coordinate gives."""
+    scalars = [name for name, coordinate in array.coords.items() if coordinate.ndim == 0]
+    for name in [dim] if dim else map(str, scalars):
+        coordinate = array[name]
+        values, units = np.atleast_1d(coordinate.values), str(coordinate.attrs.get("units", ""))
+        if values.dtype.kind not in "fiu" or name not in array.coords:
+            continue
+        if not units and name.lower() in _PRESSURES and "model" not in str(coordinate.attrs).lower():
+            units = "Pa" if values.max() > 1100 else "hPa" if values.max() > 1 else ""
+        if units and (to_hpa := conversion(units, "hPa")):
+            return Levels(name, "hPa", np.round(values.astype(float) * to_hpa[0], 3))
+        if units and (to_m := conversion(units, "m")):
+            return Levels(name, "m", np.round(values.astype(float) * to_m[0], 3))
+    return Levels(dim, "other", array[dim].values) if dim else None

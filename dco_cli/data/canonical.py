@@ -1,0 +1,179 @@
+"""One file's variables in canonical form: named channels, by valid time, on an ordered grid."""
+
+import itertools
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from dco_cli.data import axes
+from dco_cli.data.files import reading
+from dco_cli.data.grid import Grid
+from dco_cli.data.regrid import regrid
+from dco_cli.data.variables import QUANTITIES, Channel, at_height, conversion, identify, parse_units
+from dco_cli.errors import DcoError, listing
+
+_READ_BYTES = 64e6
+
+
+@dataclass(frozen=True)
+class Piece:
+    """A lazy part of one variable, in which no time comes twice."""
+
+    label: str
+    array: xr.Variable  # dimensions among time, level, latitude and longitude, in the file's order
+    channels: list[Channel]  # one for each level
+    times: np.ndarray | None  # None for a static field
+    grid: Grid
+    rows: np.ndarray
+    columns: np.ndarray
+
+    def read(self, levels: list[int], positions: np.ndarray, grid: Grid) -> np.ndarray:
+        """(positions, levels, rows, columns) on `grid`, in the file's units. `positions` ascend."""
+        out = np.empty((len(positions), len(levels), *grid.shape), np.float32)
+        # Whole spans of time are read and then thinned: the decoders are slow at strides.
+        span = max(1, int(_READ_BYTES / (8 * len(levels) * self.grid.size)))
+        done = 0
+        while done < len(positions):
+            wanted = positions[done : np.searchsorted(positions, positions[done] + span)]
+            index = {"time": slice(wanted[0], wanted[-1] + 1), "level": levels}
+            with reading(self.label):
+                part = self.array.isel(index, missing_dims="ignore").compute()
+            values = part.set_dims(("time", "level", "latitude", "longitude")).values
+            for axis, order in ((0, wanted - wanted[0]), (2, self.rows), (3, self.columns)):
+                if not np.array_equal(order, np.arange(values.shape[axis])):
+                    values = values.take(order, axis)
+            out[done : done + len(wanted)] = regrid(values, self.grid, grid)
+            done += len(wanted)
+        return out
+
+    def conversion(self, channel: Channel) -> tuple[float, float]:
+        """The factor and offset to the channel's units, which a file that names none is taken to use."""
+        units = str(self.array.attrs.get("units", "")) or channel.units
+        quantity, _ = identify(channel.name)
+        is_height = quantity is not None and quantity.name in ("z", "orography")
+        if found := conversion(units, channel.units or units, is_height):
+            return found
+        raise DcoError(
+            f"{channel.name} in {self.label} has units '{units}', which do not convert to "
+            f"'{channel.units}'. Correct its units attribute."
+        )
+
+
+def pieces(dataset: xr.Dataset, label: str, member: str | None = None) -> Iterator[Piece]:
+    """Every numeric field of the dataset. `member` picks one of an ensemble."""
+    dataset = axes.with_horizontal_axes(dataset, label)
+    layout = Grid.ordered(dataset["latitude"].values, dataset["longitude"].values)
+    if min(layout[0].shape) < 2:
+        raise DcoError(f"{label} has fewer than 2 distinct latitudes or longitudes.")
+    for name, array in dataset.data_vars.items():
+        if not {"latitude", "longitude"} <= set(array.dims) or array.dtype.kind not in "fiub":
+            continue
+        if name == "lon2d":
+            continue
+        array = _one_member(array, label, member)
+        times = axes.valid_times(array, label)
+        time_dims = times.dims if times is not None else ()
+        # Forecast steps and ERA5's preliminary stream are further copies of the series, merged on reading.
+        copy_dims = [dim for dim in array.dims if dim in time_dims[1:] or dim == "expver"]
+        others = [d for d in array.dims if d not in (*time_dims, *copy_dims, "latitude", "longitude")]
+        array = array.squeeze([dim for dim in others if array.sizes[dim] == 1])
+        others = [dim for dim in others if dim in array.dims]
+        if len(others) > 1:
+            raise DcoError(
+                f"{name} in {label} has dimensions {listing(others)}: select one value of all but one."
+            )
+        levels = axes.levels(array, str(others[0]) if others else None)
+        for copy in itertools.product(*(range(array.sizes[dim]) for dim in copy_dims)):
+            index = dict(zip(copy_dims, copy, strict=True))
+            variable = array.variable.isel(index).copy(deep=False)
+            roles = dict(zip(time_dims, ["time"], strict=False)) | dict.fromkeys(others, "level")
+            variable.dims = tuple(roles.get(dim, dim) for dim in variable.dims)
+            channels = _channels(str(name), variable, levels, dataset)
+            dates = None if times is None else np.atleast_1d(times.isel(index, missing_dims="ignore").values)
+            for part, part_dates in _without_repeats(variable, dates, channels[0]):
+                yield Piece(label, part, channels, part_dates, *layout)
+
+
+def _one_member(array: xr.DataArray, label: str, member: str | None) -> xr.DataArray:
+    dim = axes.member_dimension(array)
+    if dim is None or array.sizes[dim] == 1:
+        return array
+    members = [str(value) for value in array[dim].values]
+    if member not in members:
+        raise DcoError(
+            f"{label} holds {len(members)} ensemble members ('{dim}': {listing(members)}), and dco needs "
+            f"one series. Choose one with --member {members[0]}."
+        )
+    return array.isel({dim: members.index(member)}, drop=True)
+
+
+def _without_repeats(
+    variable: xr.Variable, times: np.ndarray | None, channel: Channel
+) -> Iterator[tuple[xr.Variable, np.ndarray | None]]:
+    # The CDS repeats static fields at every time.
+    if times is None or (channel.name in QUANTITIES and QUANTITIES[channel.name].kind == "static"):
+        yield variable.isel(time=0, missing_dims="ignore"), None
+    elif len(np.unique(times)) == len(times):
+        yield variable, times.astype("datetime64[s]")
+    else:
+        occurrence = pd.Series(times).groupby(times).cumcount().to_numpy()
+        for keep in (np.flatnonzero(occurrence == n) for n in range(occurrence.max() + 1)):
+            yield variable.isel(time=keep), times[keep].astype("datetime64[s]")
+
+
+def _channels(
+    name: str, variable: xr.Variable, levels: axes.Levels | None, file: xr.Dataset
+) -> list[Channel]:
+    attrs = variable.attrs
+    quantity, named_hpa = identify(name, attrs)
+    units = str(attrs.get("units", ""))
+    # Units that CF does not know would spoil the forecast file, so they move to the long name.
+    long_name = str(attrs.get("long_name", name)) + (
+        f" ({units})" if units and not parse_units(units) else ""
+    )
+
+    def unknown(suffix: str = "") -> Channel:
+        return Channel(re.sub(r"[^\w.-]", "_", name + suffix), units, long_name)
+
+    if quantity is None or quantity.kind == "levels":
+        if levels is None and (
+            height := re.search(r"\b(\d+) ?m\b", f"{attrs.get('level_desc')} {long_name}")
+        ):
+            levels = axes.Levels("height", "m", np.array([float(height[1])]))
+    elif "level" not in variable.dims:
+        return [quantity.channel()]
+    if quantity and named_hpa and "level" not in variable.dims:
+        return [quantity.channel(named_hpa)]
+    if levels is None:
+        if quantity and quantity.name == "z" and _is_surface_height(variable, file):
+            return [QUANTITIES["orography"].channel()]
+        fits = quantity and conversion(units or quantity.units, quantity.units, quantity.name == "z")
+        return [quantity.channel() if quantity and fits else unknown()]
+    on_levels = quantity if quantity and quantity.kind == "levels" else None
+    if on_levels and levels.kind == "hPa":
+        return [on_levels.channel(float(value)) for value in levels.values]
+    channels = []
+    for value in levels.values:
+        near_surface = at_height(on_levels, float(value)) if on_levels and levels.kind == "m" else None
+        if near_surface:
+            channels.append(near_surface.channel())
+        elif levels.kind == "other":
+            channels.append(unknown(f"_{levels.name}{value}"))
+        elif levels.kind == "hPa":
+            channels.append(unknown("" if name.endswith(f"{value:g}") else f"{value:g}"))
+        else:
+            channels.append(unknown(f"_{value:g}m" if on_levels or "level" in variable.dims else ""))
+    return channels
+
+
+def _is_surface_height(variable: xr.Variable, file: xr.Dataset) -> bool:
+    """ERA5 calls the surface's geopotential `z` too, and old files drop the level of a single-level `z`."""
+    if "GRIB_typeOfLevel" in variable.attrs:
+        return variable.attrs["GRIB_typeOfLevel"] == "surface"
+    if variable.sizes.get("time", 1) > 1:
+        return np.array_equal(variable.isel(time=0).values, variable.isel(time=-1).values)
+    return "lsm" in file or "surface" in str(variable.attrs.get("level_desc")).lower()

@@ -1,0 +1,106 @@
+"""A prepared data set, opened for reading."""
+
+from collections.abc import Iterator, Sequence
+from datetime import timedelta
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+import xarray as xr
+import zarr
+
+from dco_cli.data.files import reading
+from dco_cli.data.splits import PERIOD_NAMES, Split
+from dco_cli.data.store import block_length, blocks
+from dco_cli.data.windows import find_windows
+from dco_cli.errors import DcoError, listing
+from dco_cli.manifests import DataManifest
+from dco_cli.times import format_duration, format_span
+from dco_cli.workspace import Location, Workspace
+
+STORE = "fields.zarr"
+
+
+class DataSet:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.name = path.resolve().name
+        self.manifest = DataManifest.load(path)
+        self.grid = self.manifest.grid
+        with reading(str(path / STORE)):
+            self.times = self.to_xarray()["time"].values.astype("datetime64[s]")
+            group = zarr.open_consolidated(path / STORE, mode="r", zarr_format=2)
+        self._arrays = dict(group.arrays())
+
+    @classmethod
+    def find(cls, name: Location | None = None, workdir: Location | None = None) -> Self:
+        return cls(Workspace(workdir).data.find(name))
+
+    @classmethod
+    def matching(
+        cls, wanted: DataManifest, name: Location | None, workdir: Location | None, old_name: str
+    ) -> Self:
+        """The very data that a run was trained on: `name` if given, or else any with its fingerprint."""
+        shelf = Workspace(workdir).data
+        paths = (
+            [shelf.find(name)] if name else sorted(shelf.finished(), key=lambda path: path.name != old_name)
+        )
+        for path in paths:
+            if DataManifest.load(path).fingerprint == wanted.fingerprint:
+                return cls(path)
+        raise DcoError(
+            f"The run was trained on the data set '{old_name}' (fingerprint {wanted.fingerprint}), which "
+            f"{f'is not {name}' if name else f'is not in {shelf.folder}, or has been rebuilt since'}. "
+            "Prepare it again, or give its folder as --data."
+        )
+
+    def to_xarray(self) -> xr.Dataset:
+        return xr.open_zarr(self.path / STORE, chunks=None, consolidated=True, zarr_format=2)
+
+    def read(self, names: Sequence[str], positions: slice | np.ndarray = slice(None)) -> np.ndarray:
+        """Float32 (times, channels, rows, columns). Static channels have no time axis and no positions."""
+        is_static = not names or self._arrays[names[0]].ndim == 2
+        times = () if is_static else (len(self.times[positions]),)
+        values = np.empty((*times, len(names), *self.grid.shape), np.float32)
+        with reading(str(self.path / STORE)):
+            for index, name in enumerate(names):
+                values[..., index, :, :] = self._arrays[name].oindex[positions]
+        if np.isnan(values).any():
+            raise DcoError(f"The data set at {self.path} has lost some of its files. Prepare it again.")
+        return values
+
+    def period(self, split: Split) -> slice:
+        """The positions of a period's times."""
+        if split not in PERIOD_NAMES:
+            raise DcoError(f"'{split}' is not a split. Choose one of {', '.join(PERIOD_NAMES)}.")
+        dates = np.array([self.manifest.val_from, self.manifest.test_from], "datetime64[s]")
+        edges = [0, *np.searchsorted(self.times, dates).tolist(), len(self.times)]
+        index = list(PERIOD_NAMES).index(split)
+        return slice(edges[index], edges[index + 1])
+
+    def windows(self, split: Split, lead: timedelta) -> np.ndarray:
+        """(windows, 3) positions of the previous, current and target times, all within the period."""
+        step, period = self.manifest.step, self.period(split)
+        times = self.times[period]
+        found = find_windows(times, step, lead)
+        if len(found):
+            return found + period.start
+        valid = [format_duration(n * step) for n in range(1, 9) if len(find_windows(times, step, n * step))]
+        if lead % step:
+            raise DcoError(
+                f"A lead of {format_duration(lead)} is not a multiple of the data set's step, "
+                f"{format_duration(step)}. Valid leads are {listing(valid)} and so on."
+            )
+        raise DcoError(
+            f"The {PERIOD_NAMES[split]} period ({format_span(times)}, {len(times)} times) holds no two states "
+            f"{format_duration(step)} apart with a third {format_duration(lead)} later. Leads that fit: "
+            f"{listing(valid)}. Choose one, or prepare a longer period with --val-from and --test-from."
+        )
+
+    def window_blocks(
+        self, names: Sequence[str], windows: np.ndarray
+    ) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+        """Blocks of windows: the times they touch, the values there, and the windows as indexes into those."""
+        for block in blocks(len(windows), block_length(len(names), self.grid)):
+            positions, local = np.unique(windows[block], return_inverse=True)
+            yield self.times[positions], self.read(names, positions), local.reshape(-1, 3)

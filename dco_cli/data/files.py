@@ -1,0 +1,133 @@
+"""Finding and opening the user's files: NetCDF, Zarr, GRIB, and zips of them."""
+
+import glob
+import importlib.util
+import os
+import tempfile
+import warnings
+import zipfile
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import xarray as xr
+from scipy.io import netcdf_file
+
+from dco_cli.disk import require_room
+from dco_cli.errors import DcoError
+from dco_cli.workspace import Location
+
+Files = Location | xr.Dataset | Iterable[Location | xr.Dataset]
+
+_SUFFIXES = {".nc", ".nc4", ".cdf", ".netcdf", ".grib", ".grb", ".grib1", ".grib2", ".grb2", ".zip"}
+# Times are decoded later, where a calendar that xarray refuses can be handled.
+UNDECODED: dict[str, Any] = {"decode_times": False, "decode_timedelta": False, "cache": False}
+
+
+@contextmanager
+def reading(label: str) -> Iterator[None]:
+    """Name the file when a decoder gives up on it. Each has exceptions of its own."""
+    try:
+        yield
+    except (DcoError, MemoryError):
+        raise
+    except Exception as error:
+        cause = getattr(error, "strerror", None) or str(error).partition("\n")[0] or type(error).__name__
+        raise DcoError(
+            f"Cannot read {label}: {cause}. It may be cut short or damaged; fetch or write it again."
+        ) from error
+
+
+def open_files(files: Files, scratch: Path) -> Iterator[tuple[str, xr.Dataset]]:
+    """Lazy datasets, each with its name for messages. Zips and GRIB indexes go under `scratch`."""
+    for item in [files] if isinstance(files, str | os.PathLike | xr.Dataset) else files:
+        if isinstance(item, xr.Dataset):
+            yield str(item.encoding.get("source", "the dataset")), item
+        else:
+            for path in _expand(Path(item).expanduser()):
+                yield from _open(path, str(path), scratch)
+
+
+def _is_zarr(path: Path) -> bool:
+    return any((path / name).is_file() for name in (".zgroup", ".zmetadata", "zarr.json"))
+
+
+def _expand(path: Path) -> list[Path]:
+    matches = [path] if path.exists() else [Path(p) for p in sorted(glob.glob(str(path), recursive=True))]  # noqa: PTH207
+    if not matches:
+        raise DcoError(f"There is no file or folder {path}.")
+    found = [file for match in matches for file in (_walk(match) if match.is_dir() else [match])]
+    if not found:
+        raise DcoError(f"{path} holds no NetCDF, Zarr, GRIB or zip file.")
+    return found
+
+
+def _walk(path: Path) -> Iterator[Path]:
+    if _is_zarr(path) or (path.is_file() and path.suffix.lower() in _SUFFIXES):
+        yield path
+    elif path.is_dir():
+        for child in sorted(path.iterdir()):
+            if not child.name.startswith("."):
+                yield from _walk(child)
+
+
+def _open(path: Path, label: str, scratch: Path) -> Iterator[tuple[str, xr.Dataset]]:
+    with reading(label):
+        if path.is_dir():
+            yield (
+                label,
+                xr.open_dataset(path, engine="zarr", consolidated=_is_consolidated(path), **UNDECODED),
+            )
+            return
+        # Suffixes mislead: the CDS saves zips as .nc, and NCEP's GRIB files have none.
+        with path.open("rb") as file:
+            magic = file.read(4)
+        if magic.startswith(b"PK"):
+            yield from _open_zip(path, label, scratch)
+        elif magic == b"GRIB":
+            yield from ((label, dataset) for dataset in _open_grib(path, scratch))
+        elif magic.startswith((b"CDF", b"\x89HDF")):
+            if magic in (b"CDF\x01", b"CDF\x02"):
+                _require_whole(path, label)
+            yield label, xr.open_dataset(path, engine="netcdf4", **UNDECODED)
+        else:
+            kind = "empty" if not magic else "a web page" if magic.lstrip()[:1] == b"<" else "of another kind"
+            raise DcoError(f"{label} is {kind}. It should be NetCDF, Zarr, GRIB or a zip of them.")
+
+
+def _is_consolidated(path: Path) -> bool:
+    return not (path / ".zgroup").exists() and (path / ".zmetadata").exists()
+
+
+def _require_whole(path: Path, label: str) -> None:
+    """The NetCDF library reads zeros past the end of a classic file. SciPy's reader notices."""
+    with warnings.catch_warnings(action="ignore"), path.open("rb") as file:
+        try:
+            netcdf_file(file, mmap=True).close()
+        except (ValueError, TypeError, IndexError):
+            raise DcoError(
+                f"{label} is cut short: it lacks data that its header lists. Fetch it again."
+            ) from None
+
+
+def _open_zip(path: Path, label: str, scratch: Path) -> Iterator[tuple[str, xr.Dataset]]:
+    folder = Path(tempfile.mkdtemp(dir=scratch))
+    with zipfile.ZipFile(path) as archive:
+        require_room(scratch, sum(member.file_size for member in archive.infolist()), f"Unpacking {label}")
+        archive.extractall(folder)
+    members = [member for member in _walk(folder) if member.suffix.lower() != ".zip"]
+    if not members:
+        raise DcoError(f"{label} holds no NetCDF, Zarr or GRIB file.")
+    for member in members:
+        yield from _open(member, f"{member.relative_to(folder)} in {label}", scratch)
+
+
+def _open_grib(path: Path, scratch: Path) -> list[xr.Dataset]:
+    if importlib.util.find_spec("cfgrib") is None:
+        raise DcoError(f"{path} is GRIB, which needs cfgrib. Install it with: pip install cfgrib eccodes")
+    import cfgrib
+
+    index = Path(tempfile.mkdtemp(dir=scratch), "{short_hash}.idx")
+    with warnings.catch_warnings(action="ignore", category=FutureWarning):
+        return cfgrib.open_datasets(str(path), {"indexpath": str(index), "errors": "raise"}, **UNDECODED)

@@ -1,0 +1,55 @@
+"""What `prepare` is about to cost."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from dco_cli.data.selection import Selection
+from dco_cli.disk import format_bytes, free_bytes, require_room
+from dco_cli.emd import DEFAULT_IMFS, cache_bytes
+from dco_cli.times import format_duration, format_span, format_time
+
+
+@dataclass(frozen=True)
+class Plan:
+    """Sizes on disk are upper bounds: they allow for no compression."""
+
+    path: Path
+    origin: str
+    selection: Selection
+    transfer_bytes: int = 0
+    transfer_is_exact: bool = True
+    working_bytes: int = 0  # for downloads, freed before the features are made
+
+    @property
+    def data_bytes(self) -> int:
+        return 4 * len(self.selection.times) * len(self.selection.changing) * self.selection.grid.size
+
+    @property
+    def feature_bytes(self) -> int:
+        return cache_bytes(self.data_bytes // 4, DEFAULT_IMFS)
+
+    @property
+    def needed_bytes(self) -> int:
+        return self.data_bytes + max(self.feature_bytes, self.working_bytes)
+
+    @property
+    def fits(self) -> bool:
+        return self.needed_bytes <= free_bytes(self.path)
+
+    def require_room(self) -> None:
+        require_room(self.path.parent, self.needed_bytes, "This data set, with its features,")
+
+    def rows(self) -> dict[str, str]:
+        chosen = self.selection
+        about = "" if self.transfer_is_exact else "about "
+        return {
+            "Data": self.origin,
+            "Grid": str(chosen.grid),
+            "Channels": f"{len(chosen.inputs)} inputs, {len(chosen.targets)} targets",
+            "Times": f"{format_span(chosen.times)}, every {format_duration(chosen.step)}",
+            "Split": f"validation from {format_time(chosen.split[0])}, test from {format_time(chosen.split[1])}",
+            "Transfer": about + format_bytes(self.transfer_bytes) if self.transfer_bytes else "none",
+            "Disk needed": f"up to {format_bytes(self.needed_bytes)} (data set {format_bytes(self.data_bytes)}, "
+            f"features {format_bytes(self.feature_bytes)})",
+            "Disk free": format_bytes(free_bytes(self.path)),
+        }

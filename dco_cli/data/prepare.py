@@ -1,0 +1,147 @@
+"""From files, or a public source, to a data set."""
+
+import hashlib
+import shutil
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from datetime import datetime, timedelta
+from pathlib import Path
+
+from dco_cli.data.dataset import STORE
+from dco_cli.data.files import Files
+from dco_cli.data.grid import SCALES_DEG
+from dco_cli.data.plan import Plan
+from dco_cli.data.selection import Selection, Wishes, select
+from dco_cli.data.series import Overlap, Series, open_series
+from dco_cli.data.sources.fetch import Fetch
+from dco_cli.data.splits import boundaries, by_years
+from dco_cli.data.store import write_store
+from dco_cli.data.variables import parse_channels
+from dco_cli.disk import staged
+from dco_cli.errors import DcoError
+from dco_cli.manifests import DataManifest
+from dco_cli.progress import log, track
+from dco_cli.times import parse_duration, parse_time, parse_years
+from dco_cli.workspace import Location, Shelf, Workspace
+
+
+def prepare(
+    files: Files | None = None,
+    *,
+    scale: str | None = None,
+    name: str | None = None,
+    inputs: str | Iterable[str] | None = None,
+    targets: str | Iterable[str] | None = None,
+    step: str | timedelta | None = None,
+    val_from: str | datetime | None = None,
+    test_from: str | datetime | None = None,
+    years: str | None = None,
+    source: str | None = None,
+    url: str | None = None,
+    member: str | int | None = None,
+    overlap: Overlap | None = None,
+    drop_nan: bool = False,
+    overwrite: bool = False,
+    dry_run: bool = False,
+    review: Callable[[Plan], None] = lambda plan: None,
+    workdir: Location | None = None,
+) -> Path:
+    """Make a data set from `files` or, with none, from ERA5 at `source`. Returns its folder.
+
+    `review` sees the plan before any large work, and may raise to stop it. With `dry_run` nothing is
+    written. The other arguments are the options of `dco prepare`.
+    """
+    if scale is not None and (scale := scale.strip().lower()) not in (*SCALES_DEG, "native"):
+        raise DcoError(f"'{scale}' is not a scale. Choose one of {', '.join(SCALES_DEG)} or native.")
+    wishes = Wishes(
+        scale,
+        parse_channels(inputs) if inputs else None,
+        parse_channels(targets) if targets else None,
+        None if step is None else parse_duration(step),
+        None if years is None else parse_years(years),
+        None if val_from is None else parse_time(val_from),
+        None if test_from is None else parse_time(test_from),
+        drop_nan,
+    )
+    shelf = Workspace(workdir).data
+
+    def approved(plan: Plan) -> bool:
+        review(plan)
+        plan.require_room()
+        return not dry_run
+
+    if files is None:
+        fetch = Fetch(source, url, wishes)
+        name = _chosen_name(shelf, name or fetch.default_name, overwrite or dry_run)
+        if approved(fetch.plan(shelf.path(name), shelf.partial(name))):
+            with shelf.claim(name) as partial:
+                with open_series(fetch.run(partial)) as series:
+                    _build(shelf.path(name), series, select(series, fetch.wishes), drop_nan, overwrite, shelf)
+                shutil.rmtree(partial)
+        return shelf.path(name)
+
+    if source or url:
+        raise DcoError("Give files or a source (--source, --url), not both.")
+    if wishes.years and not (val_from or test_from) and (split := by_years(wishes.years)):
+        wishes = replace(wishes, val_from=split[0], test_from=split[1])
+    name = _chosen_name(shelf, name or shelf.free_name(scale or "data", resumable=True), overwrite or dry_run)
+    with open_series(files, member, overlap) as series:
+        selection = select(series, wishes)
+        if approved(Plan(shelf.path(name), series.origin, selection)):
+            with shelf.claim(name):
+                _build(shelf.path(name), series, selection, drop_nan, overwrite, shelf)
+    return shelf.path(name)
+
+
+def _chosen_name(shelf: Shelf, name: str, may_exist: bool) -> str:
+    if not may_exist:
+        shelf.require_free(name)
+    return name
+
+
+def _build(
+    path: Path, series: Series, chosen: Selection, drop_nan: bool, overwrite: bool, shelf: Shelf
+) -> None:
+    # Another command may have finished this name since the plan was made.
+    _chosen_name(shelf, path.name, overwrite)
+    val_from, test_from = chosen.split
+    with staged(path) as folder, track("Preparing", len(chosen.times)) as advance:
+        written = write_store(
+            folder / STORE,
+            series,
+            chosen.names,
+            chosen.times,
+            chosen.grid,
+            source=series.origin,
+            drop_nan=drop_nan,
+            advance=advance,
+            moments_until=val_from,
+        )
+        if dropped := len(chosen.times) - len(written.times):
+            log.warning(f"Dropped {dropped} of {len(chosen.times)} times for their missing values.")
+            boundaries(written.times, val_from, test_from)
+        identity = (
+            written.digest,
+            chosen.inputs,
+            chosen.targets,
+            chosen.grid,
+            chosen.step,
+            val_from.item(),
+            test_from.item(),
+        )
+        DataManifest(
+            origin=series.origin,
+            fingerprint=hashlib.sha256(repr(identity).encode()).hexdigest()[:16],
+            grid=chosen.grid,
+            changing=[series.channels[name] for name in chosen.changing],
+            static=[series.channels[name] for name in chosen.names if name not in chosen.changing],
+            inputs=chosen.inputs,
+            targets=chosen.targets,
+            moments=written.moments,
+            step=chosen.step,
+            time_count=len(written.times),
+            start=written.times[0].item(),
+            val_from=val_from.item(),
+            test_from=test_from.item(),
+            end=written.times[-1].item(),
+        ).save(folder)

@@ -1,0 +1,34 @@
+"""Bilinear regridding, the same for `prepare` and `forecast`."""
+
+from functools import lru_cache
+
+import numpy as np
+from scipy import sparse
+
+from dco_cli.data.grid import Grid
+from dco_cli.data.stencil import LINEAR, stencil
+
+
+def regrid(values: np.ndarray, source: Grid, target: Grid) -> np.ndarray:
+    """Take (..., rows, columns) on `source`, which must cover `target`, to float32 on `target`."""
+    if source.matches(target):
+        return values.astype(np.float32, copy=False)
+    needed, matrix = _weights(source, target)
+    mapped = values.reshape(-1, source.size)[:, needed] @ matrix
+    return mapped.astype(np.float32, order="C").reshape(*values.shape[:-2], *target.shape)
+
+
+@lru_cache(maxsize=8)
+def _weights(source: Grid, target: Grid) -> tuple[np.ndarray, sparse.csr_array]:
+    """The source points that count, and the matrix from them to the target's points."""
+    slots, weights = stencil(source, *target.points(), LINEAR, snap_cells=1e-3)
+    starts = np.arange(0, slots.size + 1, slots.shape[1])
+    from_slots = sparse.csr_array((weights.ravel(), slots.ravel(), starts), (target.size, source.size + 2))
+    # A zero weight must not carry a NaN in from a point that is not needed.
+    from_slots.eliminate_zeros()
+    width = source.shape[1]
+    outer_rows = np.r_[:width, source.size - width : source.size]
+    poles = sparse.csr_array((np.full(2 * width, 1 / width), outer_rows, [0, width, 2 * width]))
+    matrix = from_slots @ sparse.vstack([sparse.eye_array(source.size), poles], format="csr")
+    needed = np.unique(matrix.indices)
+    return needed, matrix[:, needed].T.tocsr()

@@ -1,0 +1,123 @@
+"""What goes into a data set: which channels, at which times, on which grid."""
+
+from dataclasses import dataclass
+from datetime import timedelta
+
+import numpy as np
+
+from dco_cli.data.grid import SCALES_DEG, Grid
+from dco_cli.data.series import Series
+from dco_cli.data.splits import Boundaries, boundaries
+from dco_cli.errors import DcoError, listing
+from dco_cli.progress import log
+from dco_cli.times import commonest_gap, format_duration, format_span, on_step, year_start
+
+
+@dataclass(frozen=True)
+class Wishes:
+    """What the user asked for. None leaves the choice to the data."""
+
+    scale: str | None
+    inputs: list[str] | None
+    targets: list[str] | None
+    step: timedelta | None
+    years: range | None
+    val_from: np.datetime64 | None
+    test_from: np.datetime64 | None
+    drop_nan: bool
+
+
+@dataclass(frozen=True)
+class Selection:
+    inputs: list[str]
+    targets: list[str]
+    changing: list[str]
+    grid: Grid
+    times: np.ndarray
+    step: timedelta
+    split: Boundaries
+
+    @property
+    def names(self) -> list[str]:
+        return list(dict.fromkeys(self.inputs + self.targets))
+
+
+def select(series: Series, wishes: Wishes) -> Selection:
+    inputs = wishes.inputs or [name for name in series.channels if name != "lat2d"]
+    if missing := [
+        name for name in dict.fromkeys(inputs + (wishes.targets or [])) if name not in series.channels
+    ]:
+        raise DcoError(f"The files lack {listing(missing, 60)}. They hold {listing(series.channels, 60)}.")
+    changing_inputs = [name for name in inputs if not series.is_static(name)]
+    if not changing_inputs:
+        raise DcoError(f"No input changes in time: {listing(inputs)}. Add a field with a time axis.")
+    targets = wishes.targets or changing_inputs
+    if static := [name for name in targets if series.is_static(name)]:
+        raise DcoError(f"{listing(static)} does not change in time, so it cannot be a target.")
+    changing = list(dict.fromkeys(changing_inputs + targets))
+    if taken := {"time", "latitude", "longitude", "valid_time", "prediction_timedelta"} & set(changing):
+        raise DcoError(f"A field cannot be called {listing(taken)}. Rename it.")
+    grid = _grid(series, changing, wishes.scale)
+    series.require_cover(inputs + targets, grid, "the data set's grid")
+    times, step = _times(series, changing, wishes)
+    return Selection(
+        inputs, targets, changing, grid, times, step, boundaries(times, wishes.val_from, wishes.test_from)
+    )
+
+
+def _grid(series: Series, changing: list[str], scale: str | None) -> Grid:
+    grids = {grid: label for name in changing for grid, label in series.grids(name).items()}
+    first = next(iter(grids))
+    scale = scale or ("small" if first.is_global else "native")
+    if scale == "native":
+        for grid, label in grids.items():
+            if not grid.matches(first):
+                raise DcoError(
+                    f"--scale native needs one grid, but {grids[first]} is on {first} and {label} is on {grid}. "
+                    f"Choose one of {', '.join(SCALES_DEG)}, or leave a file out."
+                )
+        return first
+    try:
+        grid = Grid.regular(SCALES_DEG[scale], within=first)
+    except DcoError as error:
+        raise DcoError(f"{error} --scale native keeps the files' own grid.") from None
+    if not grid.is_global:
+        log.info(f"The files cover a region, so the grid is cut to {grid}. --scale native keeps their own.")
+    coarsest = max(grids, key=lambda held: held.spacing_deg)
+    if grid.spacing_deg < 0.95 * coarsest.spacing_deg:
+        log.warning(
+            f"The grid of {grid.spacing_deg:g} degrees is finer than its source, {grids[coarsest]} "
+            f"({coarsest.spacing_deg:g} degrees). Interpolation adds no detail."
+        )
+    return grid
+
+
+def _times(series: Series, changing: list[str], wishes: Wishes) -> tuple[np.ndarray, timedelta]:
+    times = series.shared_times(changing)
+    if not len(times):
+        spans = listing((f"{name} {format_span(series.times(name))}" for name in changing), 6)
+        raise DcoError(f"The fields share no time: {spans}. Choose some that do with --inputs.")
+    if (left_out := max(len(series.times(name)) for name in changing) - len(times)) > 0:
+        log.info(f"Keeping the {len(times)} times that all fields share; some have up to {left_out} more.")
+    if years := wishes.years:
+        held = set((times.astype("datetime64[Y]").astype(int) + 1970).tolist())
+        if absent := [year for year in years if year not in held]:
+            raise DcoError(f"The data lacks the year(s) {listing(absent)}: it runs {format_span(times)}.")
+        times = times[(times >= year_start(years.start)) & (times < year_start(years.stop))]
+    if len(times) < 2:
+        return times, wishes.step or timedelta(0)
+    own_step = commonest_gap(times)
+    if timedelta(days=28) <= own_step <= timedelta(days=31) and len(np.unique(np.diff(times))) > 1:
+        raise DcoError(
+            f"The data is monthly ({format_span(times)}), and months differ in length. "
+            "Forecasting needs a fixed step, such as 6h or 1d."
+        )
+    if wishes.step is None:
+        return times, own_step
+    times = on_step(times, wishes.step)
+    if not (np.diff(times) == np.timedelta64(wishes.step)).any():
+        raise DcoError(
+            f"No two times are {format_duration(wishes.step)} apart: the data comes every "
+            f"{format_duration(own_step)}. Give a multiple of that as --step."
+        )
+    return times, wishes.step

@@ -1,0 +1,208 @@
+"""The one reader: any set of files as a single series of checked channels."""
+
+import functools
+import tempfile
+from collections.abc import Hashable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+import xarray as xr
+
+from dco_cli.data.canonical import Piece, pieces
+from dco_cli.data.files import Files, open_files, reading
+from dco_cli.data.grid import Grid
+from dco_cli.data.variables import Channel, identify
+from dco_cli.errors import DcoError, listing
+from dco_cli.times import format_time
+
+Overlap = Literal["first", "last"]
+_NO_TIME = np.array(["1970"], "datetime64[s]")
+
+
+class Series:
+    """Channels by name, whichever files hold them. Values are read only when asked for."""
+
+    def __init__(self, overlap: Overlap | None = None) -> None:
+        self.overlap = overlap
+        self.channels: dict[str, Channel] = {}
+        self._attrs: list[dict[Hashable, Any]] = []
+        self._pieces: list[Piece] = []
+        self._holders: dict[str, list[Piece]] = {}
+        self._datasets: list[xr.Dataset] = []
+
+    def add(self, dataset: xr.Dataset, label: str, member: str | None = None) -> None:
+        self._datasets.append(dataset)
+        with reading(label):
+            found = list(pieces(dataset, label, member))
+        dataset.close()
+        self._pieces += found
+        for piece in found:
+            for channel in piece.channels:
+                self.channels.setdefault(channel.name, channel)
+                self._holders.setdefault(channel.name, []).append(piece)
+        if any(piece.times is not None for piece in found):
+            self._attrs.append(dataset.attrs)
+
+    def attribute(self, key: str) -> str:
+        """What the files with changing fields say under a global attribute, or nothing."""
+        return "; ".join(list(dict.fromkeys(str(attrs[key]) for attrs in self._attrs if attrs.get(key)))[:3])
+
+    @property
+    def origin(self) -> str:
+        """Where the weather comes from, to label every figure made from it."""
+        files = listing(dict.fromkeys(Path(piece.label).name for piece in self._pieces), 3)
+        return self.attribute("source") or self.attribute("institution") or files
+
+    def close(self) -> None:
+        """Let go of the files and their caches. They open again when they are next read."""
+        for dataset in self._datasets:
+            dataset.close()
+
+    def is_static(self, name: str) -> bool:
+        return all(piece.times is None for piece in self._holders[name])
+
+    def grids(self, name: str) -> dict[Grid, str]:
+        """The grids that hold a channel, each with one of its files."""
+        return {piece.grid: piece.label for piece in self._holders[name]}
+
+    def times(self, name: str) -> np.ndarray:
+        held = [piece.times for piece in self._holders.get(name, []) if piece.times is not None]
+        return np.unique(np.concatenate([_NO_TIME[:0], *held]))
+
+    def shared_times(self, names: Sequence[str]) -> np.ndarray:
+        return functools.reduce(np.intersect1d, map(self.times, names))
+
+    def require_cover(self, names: Sequence[str], grid: Grid, purpose: str) -> None:
+        for name in names:
+            for held, label in self.grids(name).items():
+                if not held.covers(grid):
+                    raise DcoError(
+                        f"{name} in {label} ({held}) does not cover {purpose} ({grid}). "
+                        "Give a file for the whole area."
+                    )
+
+    def read(
+        self, channels: Sequence[Channel], times: np.ndarray | None, grid: Grid, allow_nan: bool = False
+    ) -> np.ndarray:
+        """Float32 (times, channels, rows, columns) on `grid`, in the channels' units.
+
+        `times` ascend. None reads static channels, as one time.
+        """
+        dates = _NO_TIME if times is None else times
+        out = np.full((len(dates), len(channels), *grid.shape), np.nan, np.float32)
+        suppliers = np.full(out.shape[:2], None, object)
+        columns = {channel.name: column for column, channel in enumerate(channels)}
+        for piece in self._pieces:
+            places = [(level, columns[c.name]) for level, c in enumerate(piece.channels) if c.name in columns]
+            if not places or (piece.times is None) != (times is None):
+                continue
+            held = _NO_TIME if piece.times is None else piece.times
+            rows = np.searchsorted(dates, held).clip(max=len(dates) - 1)
+            positions = np.flatnonzero(dates[rows] == held)
+            if not len(positions):
+                continue
+            values = piece.read([level for level, _ in places], positions, grid)
+            rows = rows[positions]
+            for index, (_, column) in enumerate(places):
+                fields = _in_units(values[:, index], piece, channels[column])
+                take = self._prevails(
+                    fields, piece, out[:, column], suppliers[:, column], rows, dates, channels[column]
+                )
+                out[rows[take], column] = fields[take]
+                suppliers[rows[take], column] = piece
+        self.close()
+        if not allow_nan:
+            _require_finite(out, suppliers, channels, times)
+        return out
+
+    def _prevails(
+        self,
+        fields: np.ndarray,
+        piece: Piece,
+        held: np.ndarray,
+        suppliers: np.ndarray,
+        rows: np.ndarray,
+        dates: np.ndarray,
+        channel: Channel,
+    ) -> np.ndarray:
+        """Which of `fields` to keep, where an earlier piece has supplied some of the same times."""
+        take = np.ones(len(rows), bool)
+        for index in np.flatnonzero(suppliers[rows].astype(bool)):
+            new, old, rival = fields[index], held[rows[index]], suppliers[rows[index]]
+            gaps = np.isnan(new).sum() - np.isnan(old).sum()
+            take[index] = gaps < 0 or (gaps == 0 and self.overlap == "last")
+            both = ~np.isnan(new + old)
+            if self.overlap or not both.any():
+                continue
+            packing = sum(
+                abs(p.array.encoding.get("scale_factor", 0) * p.conversion(channel)[0])
+                for p in (piece, rival)
+            )
+            difference = np.abs(new - old)[both].max()
+            if difference > packing + 1e-4 * np.ptp(old[both]) + 1e-6 * np.abs(old[both]).max():
+                when = "" if piece.times is None else f" at {format_time(dates[rows[index]])}"
+                where = listing(dict.fromkeys([rival.label, piece.label]))
+                raise DcoError(
+                    f"{channel.name}{when} comes twice in {where}, with values up to {difference:.3g} "
+                    f"{channel.units} apart. Leave one out, or choose with --overlap first or --overlap last."
+                )
+        return take
+
+
+def _in_units(fields: np.ndarray, piece: Piece, channel: Channel) -> np.ndarray:
+    """Convert, and refuse values that the channel cannot have."""
+    factor, offset = piece.conversion(channel)
+    if (factor, offset) != (1, 0):
+        fields = (fields.astype(np.float64) * factor + offset).astype(np.float32)
+    fields[np.abs(fields) > 1e30] = np.nan  # infinities, and fill values that the file did not declare
+    quantity, level_hpa = identify(channel.name)
+    if quantity is None or channel != quantity.channel(level_hpa):
+        return fields
+    least, most = quantity.limits_at(level_hpa)
+    low, high = np.fmin.reduce(fields, None), np.fmax.reduce(fields, None)
+    if low < least or high > most:
+        units = piece.array.attrs.get("units")
+        told = f"its units, '{units}'" if units else "it has no units attribute"
+        raise DcoError(
+            f"{channel.name} in {piece.label} runs from {low:.6g} to {high:.6g} {channel.units}, outside the "
+            f"possible {least:.6g} to {most:.6g}. Check its values and {told}."
+        )
+    return fields
+
+
+def _require_finite(
+    values: np.ndarray, suppliers: np.ndarray, channels: Sequence[Channel], times: np.ndarray | None
+) -> None:
+    holes = np.isnan(values).any((2, 3))
+    faults = []
+    for column in np.flatnonzero(holes.any(0)):
+        files = listing({piece.label: 0 for piece in suppliers[holes[:, column], column] if piece}, 3)
+        when = "" if times is None else f" at {listing(map(format_time, times[holes[:, column]]), 4)}"
+        faults.append(f"{channels[column].name} in {files}{when}")
+    if faults:
+        raise MissingValuesError(f"There are missing values (NaN) in {'; '.join(faults[:6])}.")
+
+
+class MissingValuesError(DcoError):
+    """NaN in a field that is needed. The caller adds what can be done about it."""
+
+
+@contextmanager
+def open_series(
+    files: Files, member: str | int | None = None, overlap: Overlap | None = None
+) -> Iterator[Series]:
+    """`member` picks one of an ensemble. `overlap` picks between copies of a time that disagree."""
+    if overlap not in (None, "first", "last"):
+        raise DcoError(f"--overlap is 'first' or 'last', not '{overlap}'.")
+    series = Series(overlap)
+    with tempfile.TemporaryDirectory(prefix="dco-") as scratch:
+        try:
+            for label, dataset in open_files(files, Path(scratch)):
+                series.add(dataset, label, None if member is None else str(member))
+            if not series.channels:
+                raise DcoError("The files hold no field on latitude and longitude.")
+            yield series
+        finally:
+            series.close()

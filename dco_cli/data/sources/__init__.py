@@ -1,0 +1,1 @@
+"""Public archives of ERA5."""

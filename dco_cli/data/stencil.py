@@ -1,0 +1,60 @@
+"""The grid points near any place, with weights that vary continuously over the sphere.
+
+Regridding and the operator's coupling both rest on this. Slots number a grid's points row by row. Two
+more, the south pole and then the north pole, each stand for the mean of the nearest row.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from dco_cli.data.grid import TOLERANCE_DEG, Grid
+
+
+class Kernel(NamedTuple):
+    """A weight by distance in cells, which falls to zero at `width / 2` and sums to 1 over any grid."""
+
+    width: int
+    weight: Callable[[np.ndarray], np.ndarray]
+
+
+LINEAR = Kernel(2, lambda d: 1 - d)
+# The quadratic B-spline: close to a Gaussian of half a cell's deviation, tapered to a finite reach.
+BELL = Kernel(3, lambda d: np.where(d < 0.5, 0.75 - d * d, (1.5 - d) ** 2 / 2))
+# Keys's cubic, which passes through the grid's values with a continuous slope.
+CUBIC = Kernel(4, lambda d: np.where(d < 1, (1.5 * d - 2.5) * d * d + 1, ((2.5 - d / 2) * d - 4) * d + 2))
+
+
+def stencil(
+    grid: Grid, lat_deg: np.ndarray, lon_deg: np.ndarray, kernel: Kernel, snap_cells: float = 0.0
+) -> tuple[np.ndarray, np.ndarray]:
+    """Slots and weights, each (points, width ** 2 + 1). The last slot is the nearer pole.
+
+    A point within `snap_cells` of a row or column counts as on it.
+    """
+    height, width = grid.shape
+    meridians = np.append(grid.lon, grid.lon[0] + 360) if grid.wraps else grid.lon
+    rows, row_weights = _taps(lat_deg, grid.lat, kernel, snap_cells)
+    columns, column_weights = _taps(grid.east_of_start(lon_deg), meridians, kernel, snap_cells)
+    rows = rows.clip(0, height - 1)
+    columns = columns % width if grid.wraps else columns.clip(0, width - 1)
+
+    # Past the last ring of points the pole takes over, so that all meridians meet in one value.
+    rings = grid.lat[np.abs(grid.lat) < 90 - TOLERANCE_DEG].tolist() or [0.0]
+    south = grid.poles[0] * np.interp(lat_deg, [-90, rings[0]], [1, 0])
+    north = grid.poles[1] * np.interp(lat_deg, [rings[-1], 90], [0, 1])
+    row_weights *= (1 - south - north)[:, None]
+
+    slots = (rows[:, :, None] * width + columns[:, None, :]).reshape(len(rows), -1)
+    weights = (row_weights[:, :, None] * column_weights[:, None, :]).reshape(len(rows), -1)
+    return np.column_stack([slots, grid.size + (north > 0)]), np.column_stack([weights, south + north])
+
+
+def _taps(
+    places: np.ndarray, nodes: np.ndarray, kernel: Kernel, snap_cells: float
+) -> tuple[np.ndarray, np.ndarray]:
+    position = np.interp(places, nodes, np.arange(len(nodes)))
+    position = np.where(np.abs(position - position.round()) < snap_cells, position.round(), position)
+    taps = np.floor(position + 1 - kernel.width / 2).astype(np.int64)[:, None] + np.arange(kernel.width)
+    return taps, kernel.weight(np.abs(position[:, None] - taps))

@@ -1,0 +1,29 @@
+"""Where tensors live, and in what precision."""
+
+import re
+
+import torch
+
+from dco_cli.errors import DcoError
+
+
+def choose_device(name: str = "auto") -> torch.device:
+    name = name.strip().lower()
+    if name == "auto":
+        name = "cuda" if torch.cuda.is_available() else "cpu"
+    if not re.fullmatch(r"cpu|cuda(:\d{1,2})?", name):
+        raise DcoError(f"'{name}' is not a device. Choose auto, cpu, cuda or cuda:N.")
+    device = torch.device(name)
+    if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
+        raise DcoError(
+            f"--device {name} was asked for, but PyTorch {torch.__version__} finds "
+            f"{torch.cuda.device_count()} CUDA devices. Use --device cpu, or install a CUDA build and driver."
+        )
+    return device
+
+
+def bfloat16_is_fast(device: torch.device) -> bool:
+    """Only with instructions for it. Emulated, it is slower than float32."""
+    if device.type == "cuda":
+        return torch.cuda.get_device_capability(device)[0] >= 8
+    return torch.cpu._is_avx512_bf16_supported()

@@ -1,0 +1,61 @@
+"""Writing so that a half-written result is never taken for a whole one."""
+
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from dco_cli.errors import DcoError
+
+
+def format_bytes(count: float) -> str:
+    return f"{count / 1e9:.1f} GB" if count >= 1e9 else f"{count / 1e6:.1f} MB"
+
+
+def free_bytes(path: Path) -> int:
+    """The room on the disk that holds `path`, which need not exist yet."""
+    path = path.absolute()
+    return shutil.disk_usage(next(place for place in (path, *path.parents) if place.exists())).free
+
+
+def require_room(path: Path, needed_bytes: float, purpose: str) -> None:
+    if needed_bytes > (free := free_bytes(path)):
+        raise DcoError(
+            f"{purpose} needs {format_bytes(needed_bytes)} of disk, and {path} has {format_bytes(free)} free. "
+            "Make room, ask for less, or work on another disk."
+        )
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """Name `path` in the message when the disk is full or read-only."""
+    try:
+        yield
+    except OSError as error:
+        raise DcoError(f"Cannot write {path}: {error.strerror or error}.") from error
+
+
+def move_into_place(staged: Path, path: Path) -> None:
+    """Rename `staged` to `path`. A folder already there is removed only once the new one stands."""
+    if not path.is_dir():
+        staged.replace(path)
+        return
+    with tempfile.TemporaryDirectory(prefix=f".{path.name}.", dir=path.parent) as bin_folder:
+        path.rename(Path(bin_folder, "replaced"))
+        staged.rename(path)
+
+
+@contextmanager
+def staged(path: Path) -> Iterator[Path]:
+    """A path beside `path` to write a file or a folder at. It becomes `path` if the block succeeds."""
+    with writing(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=f".{path.name}.", dir=path.parent) as folder:
+            aside = Path(folder, path.name)
+            yield aside
+            if aside.is_file():
+                with aside.open("r+b") as file:
+                    os.fsync(file.fileno())
+            move_into_place(aside, path)

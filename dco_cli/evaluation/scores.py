@@ -1,0 +1,42 @@
+"""Latitude-weighted scores. Each forecast gives area means that add; roots and ratios are taken last."""
+
+import numpy as np
+
+from dco_cli.data.grid import Grid
+
+DEFINITIONS = {
+    "rmse": "root of the area-weighted squared error's mean over all forecasts (root last, as in WeatherBench)",
+    "rmse_per_forecast": "each forecast's area-weighted RMSE, then their mean (root first, as in ClimaX)",
+    "normalised_mse": "area-weighted MSE over the training period's variance (the paper's MSE)",
+    "bias": "area-weighted mean of forecast minus truth",
+    "acc": "each forecast's area-weighted, uncentred correlation of anomalies from the climatology, then their mean",
+}
+
+
+def area_mean(fields: np.ndarray, grid: Grid) -> np.ndarray:
+    """(..., rows, columns) to float64 (...)"""
+    return fields.mean(-1, np.float64) @ grid.row_weights() / grid.shape[0]
+
+
+def mean_square(fields: np.ndarray, grid: Grid) -> np.ndarray:
+    return area_mean(np.square(fields, dtype=np.float64), grid)
+
+
+def forecast_terms(forecast: np.ndarray, truth: np.ndarray, climate: np.ndarray, grid: Grid) -> np.ndarray:
+    """Each (forecasts, channels, rows, columns), to (forecasts, channels, 3): squared error, error and ACC."""
+    error, predicted, observed = forecast - truth, forecast - climate, truth - climate
+    norm = np.sqrt(mean_square(predicted, grid) * mean_square(observed, grid))
+    correlation = area_mean(predicted * observed.astype(np.float64), grid) / np.where(norm > 0, norm, np.nan)
+    return np.stack([mean_square(error, grid), area_mean(error, grid), correlation], -1)
+
+
+def summarise(terms: np.ndarray, std: np.ndarray) -> dict[str, np.ndarray]:
+    """The scores of `DEFINITIONS`, each by channel. The climatology's own ACC is undefined: NaN."""
+    squares, errors, correlations = np.moveaxis(terms, -1, 0)
+    return {
+        "rmse": np.sqrt(squares.mean(0)),
+        "rmse_per_forecast": np.sqrt(squares).mean(0),
+        "normalised_mse": squares.mean(0) / std**2,
+        "bias": errors.mean(0),
+        "acc": correlations.mean(0),
+    }

@@ -1,0 +1,1 @@
+"""Querying a run at any grid or point."""

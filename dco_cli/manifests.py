@@ -1,0 +1,126 @@
+"""What data sets, feature caches and runs say about themselves, as versioned JSON."""
+
+import json
+from datetime import datetime, timedelta
+from importlib.metadata import version
+from pathlib import Path
+from typing import Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from dco_cli.config import Config
+from dco_cli.data.grid import Grid
+from dco_cli.data.variables import Channel
+from dco_cli.disk import staged
+from dco_cli.errors import DcoError
+from dco_cli.workspace import MANIFEST
+
+FORMAT_VERSION = 1
+
+
+def library_versions() -> dict[str, str]:
+    return {name: version(name) for name in ("dco-cli", "torch", "numpy", "numba", "xarray", "zarr")}
+
+
+class Manifest(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    format_version: int = FORMAT_VERSION
+    versions: dict[str, str] = Field(default_factory=library_versions)
+
+    @classmethod
+    def load(cls, folder: Path) -> Self:
+        path = folder / MANIFEST
+        try:
+            content = json.loads(path.read_bytes())
+            if content["format_version"] > FORMAT_VERSION:
+                raise DcoError(
+                    f"{folder} is in format {content['format_version']}, and this dco reads up to "
+                    f"{FORMAT_VERSION}. Upgrade dco."
+                )
+            if content["kind"] != (kind := cls.model_fields["kind"].default):
+                raise DcoError(f"{folder} holds a {content['kind']}, not a {kind}.")
+            return cls.model_validate(content)
+        except (OSError, ValueError, KeyError, TypeError) as error:
+            cause = error.errors()[0]["loc"] if isinstance(error, ValidationError) else error
+            raise DcoError(f"Cannot read {path} ({cause}). Copy or make the folder again.") from None
+
+    def save(self, folder: Path) -> None:
+        with staged(folder / MANIFEST) as aside:
+            aside.write_text(self.model_dump_json(indent=1), encoding="utf-8")
+
+
+class Moments(BaseModel):
+    """Over the training period and all grid points, unweighted."""
+
+    mean: float
+    std: float
+
+    @property
+    def scale(self) -> float:
+        """What to divide by: the deviation, or 1 for a constant field."""
+        return self.std if self.std > 1e-6 * abs(self.mean) else 1.0
+
+
+class DataManifest(Manifest):
+    kind: Literal["data set"] = "data set"
+    origin: str
+    fingerprint: str
+    grid: Grid
+    changing: list[Channel]
+    static: list[Channel]
+    inputs: list[str]
+    targets: list[str]
+    moments: dict[str, Moments]
+    step: timedelta
+    time_count: int
+    start: datetime
+    val_from: datetime
+    test_from: datetime
+    end: datetime
+
+    def channels(self, names: list[str]) -> list[Channel]:
+        by_name = {channel.name: channel for channel in self.changing + self.static}
+        return [by_name[name] for name in names]
+
+    @property
+    def changing_inputs(self) -> list[str]:
+        return [channel.name for channel in self.changing if channel.name in self.inputs]
+
+    @property
+    def static_inputs(self) -> list[str]:
+        return [channel.name for channel in self.static]
+
+
+class FeatureManifest(Manifest):
+    kind: Literal["feature cache"] = "feature cache"
+    fingerprint: str
+    imfs: int
+    sifts: int
+    engine: str
+
+
+class Validation(BaseModel):
+    """Latitude-weighted RMSE by target, root last, on validation windows."""
+
+    step: int
+    windows: int
+    loss: float
+    rmse: dict[str, float]
+    persistence_rmse: dict[str, float]
+
+
+class RunManifest(Manifest):
+    kind: Literal["run"] = "run"
+    data_name: str
+    data: DataManifest
+    truth_name: str | None = None
+    truth: DataManifest | None = None
+    lead: timedelta
+    config: Config
+    sifts: int
+    device: str
+    parameters: int = 0
+    steps_done: int = 0
+    seconds: float = 0
+    best: Validation | None = None

@@ -1,0 +1,33 @@
+"""Equation 2: out(y) = sum over slots i of softmax_i(k_i . psi(y)) * v_i, with one head for each output."""
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from dco_cli.models.queries import Taps
+
+
+def couple_all(keys: Tensor, values: Tensor, psi: Tensor) -> Tensor:
+    """Every query weighs every slot.
+
+    keys (batch, outputs, slots, D), values (batch, outputs, slots), psi (queries, D); gives
+    (batch, outputs, queries). The fused kernel never stores the scores, but needs values as wide as keys.
+    """
+    padded = functional.pad(values[..., None], (0, keys.shape[-1] - 1))
+    queries = psi.expand(*keys.shape[:2], -1, -1)
+    return functional.scaled_dot_product_attention(queries, keys, padded, scale=1.0)[..., 0]
+
+
+def couple_near(keys: Tensor, values: Tensor, psi: Tensor, anchors: Taps) -> Tensor:
+    """The RBF's logarithm joins the score, so only the slots of a query's nearest anchors count.
+
+    keys (anchors, D, slots, batch, outputs), values (anchors, slots, batch, outputs), psi (queries, D);
+    gives (batch, outputs, queries).
+    """
+    with torch.autocast(psi.device.type, enabled=False):
+        scores = anchors.weights.log()[:, :, None, None, None]
+        # One key component at a time keeps the temporaries small enough for the cache.
+        for key, component in zip(keys.unbind(1), psi.to(keys.dtype).unbind(1), strict=True):
+            scores = torch.addcmul(scores, anchors.gather(key), component[:, None, None, None, None])
+        weights = scores.flatten(1, 2).softmax(1)
+        return (weights * anchors.gather(values).flatten(1, 2)).sum(1).permute(1, 2, 0)

@@ -1,0 +1,47 @@
+"""What every operator is: states to a latent, once, and then a latent and query points to values."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from torch import Tensor, nn
+
+from dco_cli.config import ModelConfig, Settings
+from dco_cli.data.grid import Grid
+from dco_cli.models.queries import Queries
+
+# Standardised maps, each (batch, channels, rows, columns): one for both states together, or the current
+# state's and then the previous state's.
+Views = tuple[Tensor, ...]
+Latent = tuple[Tensor, ...]
+
+
+@dataclass(frozen=True)
+class Sizes:
+    grid: Grid
+    views: int
+    channels: int  # in each view
+    outputs: int
+    query_fields: int = 0
+
+
+class Operator(nn.Module, ABC):
+    """A query's value never depends on the other queries, and is continuous over the sphere."""
+
+    uses_emd: ClassVar[bool] = False
+
+    def __init__(self, config: ModelConfig, sizes: Sizes) -> None:
+        super().__init__()
+        self.config, self.sizes = config, sizes
+
+    @classmethod
+    def defaults(cls, model: dict[str, Any], has_truth: bool) -> Settings:
+        """The settings that suit this operator, given those that the preset and the user chose."""
+        return {}
+
+    @abstractmethod
+    def encode(self, views: Views) -> Latent: ...
+
+    @abstractmethod
+    def decode(self, latent: Latent, queries: Queries) -> Tensor:
+        """(batch, outputs, queries), of about unit size."""

@@ -1,0 +1,32 @@
+"""How the library tells of its work without printing.
+
+Notes go to the `dco_cli` logger. Progress goes to the display that the caller installed, if any.
+"""
+
+import logging
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from contextvars import ContextVar
+from typing import Protocol
+
+log = logging.getLogger("dco_cli")
+
+
+class Advance(Protocol):
+    def __call__(self, amount: float, status: str = "") -> None: ...
+
+
+Display = Callable[[str, float], AbstractContextManager[Advance]]
+
+
+@contextmanager
+def _unseen(description: str, total: float) -> Iterator[Advance]:
+    yield lambda amount, status="": None
+
+
+display: ContextVar[Display] = ContextVar("display", default=_unseen)
+
+
+def track(description: str, total: float) -> AbstractContextManager[Advance]:
+    """A task of `total` units. The function that it yields adds finished units, from any thread."""
+    return display.get()(description, total)

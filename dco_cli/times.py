@@ -1,0 +1,71 @@
+"""Durations and dates, as users type and read them. All times are UTC."""
+
+import re
+from datetime import UTC, datetime, timedelta
+
+import numpy as np
+
+from dco_cli.errors import DcoError
+
+_MINUTES = {"min": 1, "mins": 1, "minute": 1, "minutes": 1, "d": 1440, "day": 1440, "days": 1440}
+_MINUTES |= dict.fromkeys(["h", "hr", "hrs", "hour", "hours"], 60)
+
+
+def parse_duration(text: str | timedelta) -> timedelta:
+    """From `9h`, `540min` or `2d`. A bare number is refused: it could be hours or steps."""
+    if isinstance(text, timedelta):
+        minutes = text.total_seconds() / 60
+    else:
+        match = re.fullmatch(r"(\d{1,6}(?:\.\d+)?)\s*([a-z]+)", str(text).strip().lower())
+        minutes = round(float(match[1]) * _MINUTES.get(match[2], 0), 6) if match else 0
+    if minutes < 1 or minutes % 1:
+        raise DcoError(
+            f"'{text}' is not a duration. Give whole minutes or more, with a unit: 9h, 540min, 2d."
+        )
+    return timedelta(minutes=minutes)
+
+
+def format_duration(duration: timedelta) -> str:
+    minutes = round(duration.total_seconds() / 60)
+    return f"{minutes}min" if minutes % 60 else f"{minutes // 60}h"
+
+
+def parse_time(text: str | datetime) -> np.datetime64:
+    """From ISO 8601, such as `2021-04-15` or `2021-04-15T06`."""
+    try:
+        time = text if isinstance(text, datetime) else datetime.fromisoformat(str(text).strip())
+    except ValueError:
+        raise DcoError(f"'{text}' is not a date. Write it year first: 2021-04-15 or 2021-04-15T06.") from None
+    return np.datetime64(time.astimezone(UTC).replace(tzinfo=None) if time.tzinfo else time, "s")
+
+
+def format_time(time: np.datetime64 | datetime) -> str:
+    return str(np.datetime64(time, "s").astype("datetime64[m]"))
+
+
+def format_span(times: np.ndarray) -> str:
+    return f"{format_time(times[0])} to {format_time(times[-1])}" if len(times) else "no times"
+
+
+def parse_years(text: str) -> range:
+    """From `2018` or `2006-2018`, both ends included."""
+    match = re.fullmatch(r"(\d{4})(?:\s*[-\u2013/:]\s*(\d{4}))?", str(text).strip())
+    years = range(int(match[1]), int(match[2] or match[1]) + 1) if match else range(0)
+    if not years:
+        raise DcoError(f"'{text}' is not a range of years. Write the first and the last: 2006-2018.")
+    return years
+
+
+def year_start(year: int) -> np.datetime64:
+    return np.datetime64(f"{year:04}", "s")
+
+
+def commonest_gap(times: np.ndarray) -> timedelta:
+    gaps, counts = np.unique(np.diff(times), return_counts=True)
+    return gaps[counts.argmax()].item()
+
+
+def on_step(times: np.ndarray, step: timedelta) -> np.ndarray:
+    """The times that lie a whole number of steps from midnight or, if none does, from the first."""
+    phase = times.astype("datetime64[s]").astype(np.int64) % int(step.total_seconds())
+    return times[phase == (0 if (phase == 0).any() else phase[:1])]

@@ -1,0 +1,1 @@
+"""Fitting an operator to a data set."""

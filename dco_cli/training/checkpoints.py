@@ -1,0 +1,100 @@
+"""Everything that training needs to go on exactly where it stopped, in one safetensors file."""
+
+import copy
+import csv
+from pathlib import Path
+
+import torch
+from pydantic import BaseModel
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import load_file, save_file
+from torch import Tensor
+
+from dco_cli.config import TrainingConfig
+from dco_cli.disk import staged
+from dco_cli.errors import DcoError
+from dco_cli.manifests import Validation
+from dco_cli.models.forecaster import Forecaster
+
+CHECKPOINT = "checkpoint.safetensors"
+
+
+class Entry(BaseModel):
+    seconds: float
+    training_loss: float
+    validation: Validation
+
+
+class History(BaseModel):
+    step: int = 0
+    seconds: float = 0.0
+    entries: list[Entry] = []
+
+    @property
+    def best(self) -> Validation:
+        return min((entry.validation for entry in self.entries), key=lambda validation: validation.loss)
+
+    def write_csv(self, path: Path) -> None:
+        with path.open("w", newline="", encoding="utf-8") as file:
+            writer = csv.writer(file)
+            writer.writerow(
+                ["step", "seconds", "train_loss", "val_loss", *(f"val_rmse_{n}" for n in self.best.rmse)]
+            )
+            for entry in self.entries:
+                figures = (
+                    entry.seconds,
+                    entry.training_loss,
+                    entry.validation.loss,
+                    *entry.validation.rmse.values(),
+                )
+                writer.writerow([entry.validation.step, *(f"{figure:.6g}" for figure in figures)])
+
+
+class TrainingState:
+    """The weights being trained, their running average, which is what gets validated, and its best so far."""
+
+    def __init__(self, model: Forecaster, config: TrainingConfig) -> None:
+        self.model = model.train()
+        self.average = copy.deepcopy(model).eval().requires_grad_(False)
+        self.best: dict[str, Tensor] = {}
+        self.history = History()
+        groups = [
+            {"params": [p for p in model.parameters() if p.ndim > 1], "weight_decay": config.weight_decay},
+            {"params": [p for p in model.parameters() if p.ndim <= 1], "weight_decay": 0.0},
+        ]
+        self.optimiser = torch.optim.AdamW(groups, config.learning_rate, betas=(0.9, 0.98), fused=True)
+
+    def keep_as_best(self) -> None:
+        self.best = {name: tensor.to("cpu", copy=True) for name, tensor in self.average.state_dict().items()}
+
+    def save(self, folder: Path) -> None:
+        parts = {"model": self.model.state_dict(), "average": self.average.state_dict(), "best": self.best}
+        parts |= {f"optimiser{index}": state for index, state in self.optimiser.state_dict()["state"].items()}
+        tensors = {f"{part}/{name}": tensor for part, held in parts.items() for name, tensor in held.items()}
+        save_tensors(tensors, folder / CHECKPOINT, {"history": self.history.model_dump_json()})
+
+    def load(self, folder: Path) -> None:
+        path = folder / CHECKPOINT
+        parts: dict[str, dict[str, Tensor]] = {}
+        try:
+            with safe_open(path, "pt") as file:
+                self.history = History.model_validate_json(file.metadata()["history"])
+            for key, tensor in load_file(path).items():
+                part, _, name = key.partition("/")
+                parts.setdefault(part, {})[name] = tensor.clone()
+            self.model.load_state_dict(parts.pop("model"))
+            self.average.load_state_dict(parts.pop("average"))
+        except (SafetensorError, RuntimeError, KeyError):
+            raise DcoError(f"{path} is damaged. Train again from the start, with --overwrite.") from None
+        self.best = parts.pop("best", {})
+        state = {int(part.removeprefix("optimiser")): held for part, held in parts.items()}
+        self.optimiser.load_state_dict(self.optimiser.state_dict() | {"state": state})
+
+
+def save_tensors(tensors: dict[str, Tensor], path: Path, metadata: dict[str, str] | None = None) -> None:
+    with staged(path) as aside:
+        try:
+            save_file({name: tensor.contiguous() for name, tensor in tensors.items()}, aside, metadata)
+        except SafetensorError as error:
+            raise OSError(str(error)) from error
+        aside.chmod(path.parent.stat().st_mode & 0o666)

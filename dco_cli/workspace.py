@@ -1,0 +1,106 @@
+"""The work folder: named data sets and runs."""
+
+import itertools
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from dco_cli.disk import writing
+from dco_cli.errors import DcoError, listing
+from dco_cli.progress import log
+
+MANIFEST = "manifest.json"
+
+Location = str | os.PathLike[str]
+
+
+@dataclass(frozen=True)
+class Shelf:
+    """A folder of one kind of thing. `NAME` is finished, and `.NAME.partial` is not."""
+
+    folder: Path
+    noun: str
+    command: str
+
+    def path(self, name: str) -> Path:
+        if not re.fullmatch(r"\w[\w.+-]{0,99}", name):
+            raise DcoError(
+                f"'{name}' cannot name a {self.noun}. Use up to 100 letters, digits, dots, dashes and "
+                "underscores, starting with a letter or a digit."
+            )
+        return self.folder / name
+
+    def partial(self, name: str) -> Path:
+        return self.path(name).with_name(f".{name}.partial")
+
+    def finished(self) -> list[Path]:
+        """Oldest first."""
+        manifests = [path for path in self.folder.glob(f"*/{MANIFEST}") if path.parent.name[0] != "."]
+        return [path.parent for path in sorted(manifests, key=lambda path: path.stat().st_mtime_ns)]
+
+    def unfinished(self) -> list[str]:
+        """Names, oldest first."""
+        folders = sorted(self.folder.glob(".*.partial"), key=lambda path: path.stat().st_mtime_ns)
+        return [path.name[1:].removesuffix(".partial") for path in folders]
+
+    def find(self, name: Location | None) -> Path:
+        """A finished one by name or by path, or the newest."""
+        finished = self.finished()
+        if name is None:
+            if not finished:
+                raise DcoError(
+                    f"{self.folder} holds no finished {self.noun}. Make one with `{self.command}`."
+                )
+            log.info(f"Using the newest {self.noun}, {finished[-1].name}.")
+            return finished[-1]
+        for path in finished:
+            if path.name == name:
+                return path
+        if Path(name, MANIFEST).is_file() and not Path(name).resolve().name.endswith(".partial"):
+            return Path(name)
+        state = "is not finished" if name in self.unfinished() else f"is not in {self.folder}"
+        raise DcoError(f"The {self.noun} '{name}' {state}. Finished: {listing(p.name for p in finished)}.")
+
+    def free_name(self, stem: str, resumable: bool = False) -> str:
+        """`stem`, or else `stem-2`, `stem-3`... With `resumable`, unfinished work holds its name too."""
+        stem = re.sub(r"[^\w.+-]", "_", stem)[:90]
+        names = itertools.chain([stem], (f"{stem}-{number}" for number in itertools.count(2)))
+        held = self.unfinished() if resumable else []
+        return next(name for name in names if not self.path(name).exists() and name not in held)
+
+    def require_free(self, name: str) -> None:
+        if self.path(name).exists():
+            raise DcoError(
+                f"The {self.noun} '{name}' already exists, at {self.path(name)}. "
+                "Choose another --name, or replace it with --overwrite."
+            )
+
+    @contextmanager
+    def claim(self, name: str) -> Iterator[Path]:
+        """Keep other commands off `name`, and give the folder for its unfinished work."""
+        partial = self.partial(name)
+        lock = FileLock(self.folder / f".{name}.lock", blocking=False)
+        with writing(self.path(name)):
+            self.folder.mkdir(parents=True, exist_ok=True)
+            try:
+                lock.acquire()
+            except Timeout:
+                raise DcoError(
+                    f"Another command is writing the {self.noun} '{name}'. Wait, or choose another --name."
+                ) from None
+            try:
+                yield partial
+            finally:
+                lock.release()
+
+
+class Workspace:
+    def __init__(self, root: Location | None = None) -> None:
+        self.root = Path(root or os.environ.get("DCO_WORKDIR") or "dco-work").expanduser()
+        self.data = Shelf(self.root / "data", "data set", "dco prepare")
+        self.runs = Shelf(self.root / "runs", "run", "dco train")
