@@ -8,6 +8,7 @@ with `dco prepare --url FOLDER`.
 """
 
 import argparse
+import itertools
 import tempfile
 import zipfile
 from collections.abc import Iterator
@@ -62,9 +63,7 @@ def on_pressure_levels(state: xr.Dataset, name: str) -> xr.DataArray:
     below = ((log_pressure[:, None] > wanted[:, :, None]).sum(2) - 1).clip(0, field.sizes["level"] - 2)
     low, high = (np.take_along_axis(log_pressure, below + up, 1) for up in (0, 1))
     share = ((wanted - low) / (high - low)).clip(0, 1)
-    values = sum(
-        np.take_along_axis(field.values, below + up, 1) * w for up, w in ((0, 1 - share), (1, share))
-    )
+    values = sum(np.take_along_axis(field.values, below + up, 1) * w for up, w in ((0, 1 - share), (1, share)))
     depth = (wanted - log_pressure[:, :1]).clip(0)
     warming = state["temperature"].values[:, :1] * np.expm1(depth * GAS_CONSTANT * LAPSE_RATE / GRAVITY)
     values = values + {"t": warming, "z": -warming * GRAVITY / LAPSE_RATE}.get(name, 0)
@@ -95,7 +94,7 @@ def periods(edges: pd.DatetimeIndex) -> Iterator[xr.Dataset]:
     """One unbroken simulation, cut at `edges`."""
     stretches = simulate(edges[0])
     held = [next(stretches)]
-    for start, end in zip(edges, edges[1:], strict=False):
+    for start, end in itertools.pairwise(edges):
         while held[-1].time[-1] < end.to_datetime64():
             held.append(next(stretches))
         yield xr.concat(held, "time").sel(time=slice(start, end - pd.Timedelta(seconds=1)))

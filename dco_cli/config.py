@@ -83,7 +83,7 @@ def checked(settings: Mapping[str, Any], label: str) -> Config:
             if fault["type"] != "extra_forbidden":
                 faults.append(f"{key} = {fault['input']!r}: {fault['msg'].lower()}")
                 continue
-            known = {"model": ModelConfig, "training": TrainingConfig}
+            known: dict[str, type[_Section]] = {"model": ModelConfig, "training": TrainingConfig}
             section = known.get(str(fault["loc"][0])) if len(fault["loc"]) > 1 else None
             choices = ", ".join(section.model_fields) if section else "the sections [model] and [training]"
             faults.append(f"unknown key {key} (known: {choices})")

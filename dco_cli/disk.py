@@ -1,5 +1,6 @@
 """Writing so that a half-written result is never taken for a whole one."""
 
+import itertools
 import os
 import shutil
 import tempfile
@@ -26,6 +27,12 @@ def require_room(path: Path, needed_bytes: float, purpose: str) -> None:
             f"{purpose} needs {format_bytes(needed_bytes)} of disk, and {path} has {format_bytes(free)} free. "
             "Make room, ask for less, or work on another disk."
         )
+
+
+def unused_path(path: Path) -> Path:
+    """`path`, or else the first of `name-2.ext`, `name-3.ext`... that is free."""
+    others = (path.with_stem(f"{path.stem}-{number}") for number in itertools.count(2))
+    return next(candidate for candidate in itertools.chain([path], others) if not candidate.exists())
 
 
 @contextmanager

@@ -1,10 +1,12 @@
 """What data sets, feature caches and runs say about themselves, as versioned JSON."""
 
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import datetime, timedelta
 from importlib.metadata import version
 from pathlib import Path
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
@@ -22,6 +24,27 @@ def library_versions() -> dict[str, str]:
     return {name: version(name) for name in ("dco-cli", "torch", "numpy", "numba", "xarray", "zarr")}
 
 
+@contextmanager
+def _understanding(folder: Path) -> Iterator[dict[str, Any]]:
+    path = folder / MANIFEST
+    try:
+        content = json.loads(path.read_bytes())
+        if content["format_version"] > FORMAT_VERSION:
+            raise DcoError(
+                f"{folder} is in format {content['format_version']}, and this dco reads up to "
+                f"{FORMAT_VERSION}. Upgrade dco."
+            )
+        yield content
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        cause = error.errors()[0]["loc"] if isinstance(error, ValidationError) else error
+        raise DcoError(f"Cannot read {path} ({cause}). Copy or make the folder again.") from None
+
+
+def kind_of(folder: Path) -> str:
+    with _understanding(folder) as content:
+        return content["kind"]
+
+
 class Manifest(BaseModel):
     model_config = ConfigDict(frozen=True)
 
@@ -30,20 +53,10 @@ class Manifest(BaseModel):
 
     @classmethod
     def load(cls, folder: Path) -> Self:
-        path = folder / MANIFEST
-        try:
-            content = json.loads(path.read_bytes())
-            if content["format_version"] > FORMAT_VERSION:
-                raise DcoError(
-                    f"{folder} is in format {content['format_version']}, and this dco reads up to "
-                    f"{FORMAT_VERSION}. Upgrade dco."
-                )
+        with _understanding(folder) as content:
             if content["kind"] != (kind := cls.model_fields["kind"].default):
                 raise DcoError(f"{folder} holds a {content['kind']}, not a {kind}.")
             return cls.model_validate(content)
-        except (OSError, ValueError, KeyError, TypeError) as error:
-            cause = error.errors()[0]["loc"] if isinstance(error, ValidationError) else error
-            raise DcoError(f"Cannot read {path} ({cause}). Copy or make the folder again.") from None
 
     def save(self, folder: Path) -> None:
         with staged(folder / MANIFEST) as aside:

@@ -54,20 +54,19 @@ class Run:
     def __init__(self, path: Path, device: str = "auto") -> None:
         self.path, self.name = path, path.resolve().name
         self.manifest = RunManifest.load(path)
+        if self.manifest.best is None:
+            raise DcoError(f"The run at {path} is not finished. Go on with `dco train --resume`.")
+        self.best = self.manifest.best
         with torch.random.fork_rng([]):
             self.model = Forecaster(self.manifest.config.model, Task.of(self.manifest))
         try:
             self.model.load_state_dict(load_file(path / WEIGHTS))
         except (OSError, SafetensorError, RuntimeError):
-            raise DcoError(
-                f"{path / WEIGHTS} is missing, damaged or not this run's. Copy the run again."
-            ) from None
+            raise DcoError(f"{path / WEIGHTS} is missing, damaged or not this run's. Copy the run again.") from None
         self.model.to(choose_device(device)).eval()
 
     @classmethod
-    def find(
-        cls, name: Location | None = None, workdir: Location | None = None, device: str = "auto"
-    ) -> Self:
+    def find(cls, name: Location | None = None, workdir: Location | None = None, device: str = "auto") -> Self:
         return cls(Workspace(workdir).runs.find(name), device)
 
     def predict(self, times: np.ndarray, fields: np.ndarray, pairs: np.ndarray, places: Places) -> np.ndarray:
@@ -84,12 +83,8 @@ class Run:
         answers = []
         for batch in blocks(len(pairs), max(1, 16384 // manifest.data.grid.size)):
             tensors = (torch.from_numpy(array[pairs[batch]]).to(device) for array in (fields, imfs))
-            answers.append(
-                answer(self.model, States(next(tensors), next(tensors), seconds[pairs[batch, 1]]), places)
-            )
+            answers.append(answer(self.model, States(next(tensors), next(tensors), seconds[pairs[batch, 1]]), places))
         out = np.concatenate(answers)
         if not np.isfinite(out).all():
-            raise DcoError(
-                f"The run {self.name} gave values that are not finite. Check the input, or train again."
-            )
+            raise DcoError(f"The run {self.name} gave values that are not finite. Check the input, or train again.")
         return out

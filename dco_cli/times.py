@@ -19,9 +19,7 @@ def parse_duration(text: str | timedelta) -> timedelta:
         match = re.fullmatch(r"(\d{1,6}(?:\.\d+)?)\s*([a-z]+)", str(text).strip().lower())
         minutes = round(float(match[1]) * _MINUTES.get(match[2], 0), 6) if match else 0
     if minutes < 1 or minutes % 1:
-        raise DcoError(
-            f"'{text}' is not a duration. Give whole minutes or more, with a unit: 9h, 540min, 2d."
-        )
+        raise DcoError(f"'{text}' is not a duration. Give whole minutes or more, with a unit: 9h, 540min, 2d.")
     return timedelta(minutes=minutes)
 
 
@@ -40,7 +38,7 @@ def parse_time(text: str | datetime) -> np.datetime64:
 
 
 def format_time(time: np.datetime64 | datetime) -> str:
-    return str(np.datetime64(time, "s").astype("datetime64[m]"))
+    return str(np.array(time, "datetime64[m]"))
 
 
 def format_span(times: np.ndarray) -> str:

@@ -53,9 +53,7 @@ class Shelf:
         finished = self.finished()
         if name is None:
             if not finished:
-                raise DcoError(
-                    f"{self.folder} holds no finished {self.noun}. Make one with `{self.command}`."
-                )
+                raise DcoError(f"{self.folder} holds no finished {self.noun}. Make one with `{self.command}`.")
             log.info(f"Using the newest {self.noun}, {finished[-1].name}.")
             return finished[-1]
         for path in finished:

@@ -44,10 +44,7 @@ def with_horizontal_axes(dataset: xr.Dataset, label: str) -> xr.Dataset:
 
 def _one_dimensional(coordinate: xr.DataArray, label: str) -> xr.DataArray:
     for dim in coordinate.dims:
-        if (
-            coordinate.ndim > 1
-            and float(np.ptp(coordinate.values, coordinate.get_axis_num(dim)).max()) < 1e-5
-        ):
+        if coordinate.ndim > 1 and float(np.ptp(coordinate.values, coordinate.get_axis_num(dim)).max()) < 1e-5:
             coordinate = coordinate.isel({dim: 0})
     if coordinate.ndim > 1:
         raise DcoError(

@@ -13,7 +13,7 @@ from dco_cli.data import axes
 from dco_cli.data.files import reading
 from dco_cli.data.grid import Grid
 from dco_cli.data.regrid import regrid
-from dco_cli.data.variables import QUANTITIES, Channel, at_height, conversion, identify, parse_units
+from dco_cli.data.variables import QUANTITIES, Channel, at_height, conversion, identify
 from dco_cli.errors import DcoError, listing
 
 _READ_BYTES = 64e6
@@ -83,9 +83,7 @@ def pieces(dataset: xr.Dataset, label: str, member: str | None = None) -> Iterat
         array = array.squeeze([dim for dim in others if array.sizes[dim] == 1])
         others = [dim for dim in others if dim in array.dims]
         if len(others) > 1:
-            raise DcoError(
-                f"{name} in {label} has dimensions {listing(others)}: select one value of all but one."
-            )
+            raise DcoError(f"{name} in {label} has dimensions {listing(others)}: select one value of all but one.")
         levels = axes.levels(array, str(others[0]) if others else None)
         for copy in itertools.product(*(range(array.sizes[dim]) for dim in copy_dims)):
             index = dict(zip(copy_dims, copy, strict=True))
@@ -125,24 +123,17 @@ def _without_repeats(
             yield variable.isel(time=keep), times[keep].astype("datetime64[s]")
 
 
-def _channels(
-    name: str, variable: xr.Variable, levels: axes.Levels | None, file: xr.Dataset
-) -> list[Channel]:
+def _channels(name: str, variable: xr.Variable, levels: axes.Levels | None, file: xr.Dataset) -> list[Channel]:
     attrs = variable.attrs
     quantity, named_hpa = identify(name, attrs)
     units = str(attrs.get("units", ""))
-    # Units that CF does not know would spoil the forecast file, so they move to the long name.
-    long_name = str(attrs.get("long_name", name)) + (
-        f" ({units})" if units and not parse_units(units) else ""
-    )
+    long_name = str(attrs.get("long_name", name))
 
     def unknown(suffix: str = "") -> Channel:
         return Channel(re.sub(r"[^\w.-]", "_", name + suffix), units, long_name)
 
     if quantity is None or quantity.kind == "levels":
-        if levels is None and (
-            height := re.search(r"\b(\d+) ?m\b", f"{attrs.get('level_desc')} {long_name}")
-        ):
+        if levels is None and (height := re.search(r"\b(\d+) ?m\b", f"{attrs.get('level_desc')} {long_name}")):
             levels = axes.Levels("height", "m", np.array([float(height[1])]))
     elif "level" not in variable.dims:
         return [quantity.channel()]

@@ -37,14 +37,10 @@ class DataSet:
         return cls(Workspace(workdir).data.find(name))
 
     @classmethod
-    def matching(
-        cls, wanted: DataManifest, name: Location | None, workdir: Location | None, old_name: str
-    ) -> Self:
+    def matching(cls, wanted: DataManifest, name: Location | None, workdir: Location | None, old_name: str) -> Self:
         """The very data that a run was trained on: `name` if given, or else any with its fingerprint."""
         shelf = Workspace(workdir).data
-        paths = (
-            [shelf.find(name)] if name else sorted(shelf.finished(), key=lambda path: path.name != old_name)
-        )
+        paths = [shelf.find(name)] if name else sorted(shelf.finished(), key=lambda path: path.name != old_name)
         for path in paths:
             if DataManifest.load(path).fingerprint == wanted.fingerprint:
                 return cls(path)

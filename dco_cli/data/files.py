@@ -39,17 +39,17 @@ def reading(label: str) -> Iterator[None]:
         ) from error
 
 
-def open_files(files: Files, scratch: Path) -> Iterator[tuple[str, xr.Dataset]]:
+def open_files(files: Files, scratch: Path, label: str | None = None) -> Iterator[tuple[str, xr.Dataset]]:
     """Lazy datasets, each with its name for messages. Zips and GRIB indexes go under `scratch`."""
     for item in [files] if isinstance(files, str | os.PathLike | xr.Dataset) else files:
         if isinstance(item, xr.Dataset):
-            yield str(item.encoding.get("source", "the dataset")), item
+            yield label or str(item.encoding.get("source", "the dataset")), item
         else:
             for path in _expand(Path(item).expanduser()):
-                yield from _open(path, str(path), scratch)
+                yield from _open(path, label or str(path), scratch)
 
 
-def _is_zarr(path: Path) -> bool:
+def is_zarr(path: Path) -> bool:
     return any((path / name).is_file() for name in (".zgroup", ".zmetadata", "zarr.json"))
 
 
@@ -64,7 +64,7 @@ def _expand(path: Path) -> list[Path]:
 
 
 def _walk(path: Path) -> Iterator[Path]:
-    if _is_zarr(path) or (path.is_file() and path.suffix.lower() in _SUFFIXES):
+    if is_zarr(path) or (path.is_file() and path.suffix.lower() in _SUFFIXES):
         yield path
     elif path.is_dir():
         for child in sorted(path.iterdir()):
@@ -75,10 +75,7 @@ def _walk(path: Path) -> Iterator[Path]:
 def _open(path: Path, label: str, scratch: Path) -> Iterator[tuple[str, xr.Dataset]]:
     with reading(label):
         if path.is_dir():
-            yield (
-                label,
-                xr.open_dataset(path, engine="zarr", consolidated=_is_consolidated(path), **UNDECODED),
-            )
+            yield (label, xr.open_dataset(path, engine="zarr", consolidated=_is_consolidated(path), **UNDECODED))
             return
         # Suffixes mislead: the CDS saves zips as .nc, and NCEP's GRIB files have none.
         with path.open("rb") as file:
@@ -106,9 +103,7 @@ def _require_whole(path: Path, label: str) -> None:
         try:
             netcdf_file(file, mmap=True).close()
         except (ValueError, TypeError, IndexError):
-            raise DcoError(
-                f"{label} is cut short: it lacks data that its header lists. Fetch it again."
-            ) from None
+            raise DcoError(f"{label} is cut short: it lacks data that its header lists. Fetch it again.") from None
 
 
 def _open_zip(path: Path, label: str, scratch: Path) -> Iterator[tuple[str, xr.Dataset]]:

@@ -3,7 +3,6 @@
 import hashlib
 import shutil
 from collections.abc import Callable, Iterable
-from dataclasses import replace
 from datetime import datetime, timedelta
 from pathlib import Path
 
@@ -13,8 +12,7 @@ from dco_cli.data.grid import SCALES_DEG
 from dco_cli.data.plan import Plan
 from dco_cli.data.selection import Selection, Wishes, select
 from dco_cli.data.series import Overlap, Series, open_series
-from dco_cli.data.sources.fetch import Fetch
-from dco_cli.data.splits import boundaries, by_years
+from dco_cli.data.splits import boundaries
 from dco_cli.data.store import write_store
 from dco_cli.data.variables import parse_channels
 from dco_cli.disk import staged
@@ -71,6 +69,8 @@ def prepare(
         return not dry_run
 
     if files is None:
+        from dco_cli.data.sources.fetch import Fetch  # local files need no HTTP client
+
         fetch = Fetch(source, url, wishes)
         name = _chosen_name(shelf, name or fetch.default_name, overwrite or dry_run)
         if approved(fetch.plan(shelf.path(name), shelf.partial(name))):
@@ -82,8 +82,6 @@ def prepare(
 
     if source or url:
         raise DcoError("Give files or a source (--source, --url), not both.")
-    if wishes.years and not (val_from or test_from) and (split := by_years(wishes.years)):
-        wishes = replace(wishes, val_from=split[0], test_from=split[1])
     name = _chosen_name(shelf, name or shelf.free_name(scale or "data", resumable=True), overwrite or dry_run)
     with open_series(files, member, overlap) as series:
         selection = select(series, wishes)
@@ -99,9 +97,7 @@ def _chosen_name(shelf: Shelf, name: str, may_exist: bool) -> str:
     return name
 
 
-def _build(
-    path: Path, series: Series, chosen: Selection, drop_nan: bool, overwrite: bool, shelf: Shelf
-) -> None:
+def _build(path: Path, series: Series, chosen: Selection, drop_nan: bool, overwrite: bool, shelf: Shelf) -> None:
     # Another command may have finished this name since the plan was made.
     _chosen_name(shelf, path.name, overwrite)
     val_from, test_from = chosen.split

@@ -7,7 +7,7 @@ import numpy as np
 
 from dco_cli.data.grid import SCALES_DEG, Grid
 from dco_cli.data.series import Series
-from dco_cli.data.splits import Boundaries, boundaries
+from dco_cli.data.splits import Boundaries, boundaries, by_years
 from dco_cli.errors import DcoError, listing
 from dco_cli.progress import log
 from dco_cli.times import commonest_gap, format_duration, format_span, on_step, year_start
@@ -25,6 +25,12 @@ class Wishes:
     val_from: np.datetime64 | None
     test_from: np.datetime64 | None
     drop_nan: bool
+
+    def split(self) -> tuple[np.datetime64 | None, np.datetime64 | None]:
+        """The dates given or, with neither, those that a range of years implies."""
+        if self.val_from is None and self.test_from is None and self.years and (implied := by_years(self.years)):
+            return implied
+        return self.val_from, self.test_from
 
 
 @dataclass(frozen=True)
@@ -44,9 +50,7 @@ class Selection:
 
 def select(series: Series, wishes: Wishes) -> Selection:
     inputs = wishes.inputs or [name for name in series.channels if name != "lat2d"]
-    if missing := [
-        name for name in dict.fromkeys(inputs + (wishes.targets or [])) if name not in series.channels
-    ]:
+    if missing := [name for name in dict.fromkeys(inputs + (wishes.targets or [])) if name not in series.channels]:
         raise DcoError(f"The files lack {listing(missing, 60)}. They hold {listing(series.channels, 60)}.")
     changing_inputs = [name for name in inputs if not series.is_static(name)]
     if not changing_inputs:
@@ -60,9 +64,7 @@ def select(series: Series, wishes: Wishes) -> Selection:
     grid = _grid(series, changing, wishes.scale)
     series.require_cover(inputs + targets, grid, "the data set's grid")
     times, step = _times(series, changing, wishes)
-    return Selection(
-        inputs, targets, changing, grid, times, step, boundaries(times, wishes.val_from, wishes.test_from)
-    )
+    return Selection(inputs, targets, changing, grid, times, step, boundaries(times, *wishes.split()))
 
 
 def _grid(series: Series, changing: list[str], scale: str | None) -> Grid:

@@ -55,6 +55,12 @@ class Series:
         files = listing(dict.fromkeys(Path(piece.label).name for piece in self._pieces), 3)
         return self.attribute("source") or self.attribute("institution") or files
 
+    @property
+    def paths(self) -> list[Path]:
+        """The files on disk that the series reads."""
+        sources = (dataset.encoding.get("source") for dataset in self._datasets)
+        return [Path(source) for source in sources if source and Path(source).exists()]
+
     def close(self) -> None:
         """Let go of the files and their caches. They open again when they are next read."""
         for dataset in self._datasets:
@@ -79,8 +85,7 @@ class Series:
             for held, label in self.grids(name).items():
                 if not held.covers(grid):
                     raise DcoError(
-                        f"{name} in {label} ({held}) does not cover {purpose} ({grid}). "
-                        "Give a file for the whole area."
+                        f"{name} in {label} ({held}) does not cover {purpose} ({grid}). Give a file for the whole area."
                     )
 
     def read(
@@ -137,8 +142,7 @@ class Series:
             if self.overlap or not both.any():
                 continue
             packing = sum(
-                abs(p.array.encoding.get("scale_factor", 0) * p.conversion(channel)[0])
-                for p in (piece, rival)
+                abs(p.array.encoding.get("scale_factor", 0) * p.conversion(channel)[0]) for p in (piece, rival)
             )
             difference = np.abs(new - old)[both].max()
             if difference > packing + 1e-4 * np.ptp(old[both]) + 1e-6 * np.abs(old[both]).max():
@@ -177,7 +181,7 @@ def _require_finite(
 ) -> None:
     holes = np.isnan(values).any((2, 3))
     faults = []
-    for column in np.flatnonzero(holes.any(0)):
+    for column in np.flatnonzero(holes.any(0)).tolist():
         files = listing({piece.label: 0 for piece in suppliers[holes[:, column], column] if piece}, 3)
         when = "" if times is None else f" at {listing(map(format_time, times[holes[:, column]]), 4)}"
         faults.append(f"{channels[column].name} in {files}{when}")
@@ -191,16 +195,19 @@ class MissingValuesError(DcoError):
 
 @contextmanager
 def open_series(
-    files: Files, member: str | int | None = None, overlap: Overlap | None = None
+    files: Files, member: str | int | None = None, overlap: Overlap | None = None, label: str | None = None
 ) -> Iterator[Series]:
-    """`member` picks one of an ensemble. `overlap` picks between copies of a time that disagree."""
+    """`member` picks one of an ensemble. `overlap` picks between copies of a time that disagree.
+
+    `label` stands for the files' own names in messages.
+    """
     if overlap not in (None, "first", "last"):
         raise DcoError(f"--overlap is 'first' or 'last', not '{overlap}'.")
     series = Series(overlap)
     with tempfile.TemporaryDirectory(prefix="dco-") as scratch:
         try:
-            for label, dataset in open_files(files, Path(scratch)):
-                series.add(dataset, label, None if member is None else str(member))
+            for name, dataset in open_files(files, Path(scratch), label):
+                series.add(dataset, name, None if member is None else str(member))
             if not series.channels:
                 raise DcoError("The files hold no field on latitude and longitude.")
             yield series

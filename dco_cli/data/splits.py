@@ -20,9 +20,7 @@ def by_years(years: range) -> Boundaries | None:
     return year_start(first_test_year - 1), year_start(first_test_year)
 
 
-def boundaries(
-    times: np.ndarray, val_from: np.datetime64 | None, test_from: np.datetime64 | None
-) -> Boundaries:
+def boundaries(times: np.ndarray, val_from: np.datetime64 | None, test_from: np.datetime64 | None) -> Boundaries:
     """The dates given. What is left out divides the remaining times as 70, 10 and 20."""
     if len(times) < 3:
         raise DcoError(

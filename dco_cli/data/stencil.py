@@ -51,9 +51,7 @@ def stencil(
     return np.column_stack([slots, grid.size + (north > 0)]), np.column_stack([weights, south + north])
 
 
-def _taps(
-    places: np.ndarray, nodes: np.ndarray, kernel: Kernel, snap_cells: float
-) -> tuple[np.ndarray, np.ndarray]:
+def _taps(places: np.ndarray, nodes: np.ndarray, kernel: Kernel, snap_cells: float) -> tuple[np.ndarray, np.ndarray]:
     position = np.interp(places, nodes, np.arange(len(nodes)))
     position = np.where(np.abs(position - position.round()) < snap_cells, position.round(), position)
     taps = np.floor(position + 1 - kernel.width / 2).astype(np.int64)[:, None] + np.arange(kernel.width)

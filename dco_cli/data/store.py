@@ -15,7 +15,7 @@ from dco_cli.data.series import MissingValuesError, Series
 from dco_cli.data.variables import Channel
 from dco_cli.errors import DcoError
 from dco_cli.manifests import Moments
-from dco_cli.progress import Advance
+from dco_cli.progress import Advance, ignore
 
 BLOCK_BYTES = 48e6
 _DIMS = ["time", "latitude", "longitude"]
@@ -34,10 +34,7 @@ def grid_coords(grid: Grid) -> dict[str, xr.Variable]:
     axes = (("latitude", grid.lat, "degrees_north", "Y"), ("longitude", grid.lon, "degrees_east", "X"))
     return {
         name: xr.Variable(
-            name,
-            values,
-            {"standard_name": name, "long_name": name, "units": units, "axis": axis},
-            {"_FillValue": None},
+            name, values, {"standard_name": name, "long_name": name, "units": units, "axis": axis}, {"_FillValue": None}
         )
         for name, values, units, axis in axes
     }
@@ -55,9 +52,7 @@ class RunningMoments:
         mean = float(values.mean(dtype=np.float64))
         deviations = np.subtract(values, mean, dtype=np.float64).ravel()
         total, shift = self.count + values.size, mean - self.mean
-        self.squares += (
-            float(np.einsum("i,i", deviations, deviations)) + shift**2 * self.count * values.size / total
-        )
+        self.squares += float(np.einsum("i,i", deviations, deviations)) + shift**2 * self.count * values.size / total
         self.count, self.mean = total, self.mean + shift * values.size / total
 
     def result(self) -> Moments:
@@ -80,7 +75,7 @@ def write_store(
     *,
     source: str,
     drop_nan: bool,
-    advance: Advance,
+    advance: Advance = ignore,
     moments_until: np.datetime64 | None = None,
 ) -> Written:
     """One array for each channel. Moments are taken over the times before `moments_until`."""
@@ -108,9 +103,7 @@ def write_store(
             create(channel, grid.shape, grid.shape)[:] = field
             moments[channel.name].add(field)
             digest.update(field.tobytes())
-        arrays = [
-            create(c, (len(times), *grid.shape), (min(length, len(times)), *grid.shape)) for c in changing
-        ]
+        arrays = [create(c, (len(times), *grid.shape), (min(length, len(times)), *grid.shape)) for c in changing]
         kept, count = [times[:0]], 0
         for block in blocks(len(times) if changing else 0, length):
             dates = times[block]
@@ -136,7 +129,5 @@ def write_store(
     for array in arrays:
         array.resize((count, *grid.shape))
     coords = grid_coords(grid) | ({"time": xr.Variable("time", times)} if changing else {})
-    xr.Dataset(coords=coords, attrs={"source": source}).to_zarr(
-        path, mode="a", zarr_format=2, consolidated=True
-    )
+    xr.Dataset(coords=coords, attrs={"source": source}).to_zarr(path, mode="a", zarr_format=2, consolidated=True)
     return Written(times, {name: running.result() for name, running in moments.items()}, digest.hexdigest())

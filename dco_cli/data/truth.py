@@ -14,9 +14,7 @@ def truth_positions(data: DataSet, truth: DataSet, windows: np.ndarray) -> np.nd
     if missing := [f"{c.name} ({c.units})" for c in targets if held.get(c.name) != c.units]:
         raise DcoError(f"The truth '{truth.name}' lacks {listing(missing)}. It holds {listing(held)}.")
     if not data.grid.covers(truth.grid):
-        raise DcoError(
-            f"The truth '{truth.name}' ({truth.grid}) reaches outside the model's grid ({data.grid})."
-        )
+        raise DcoError(f"The truth '{truth.name}' ({truth.grid}) reaches outside the model's grid ({data.grid}).")
     wanted = data.times[windows[:, 2]]
     if len(absent := np.setdiff1d(wanted, truth.times)):
         raise DcoError(

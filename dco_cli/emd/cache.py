@@ -22,11 +22,7 @@ from dco_cli.workspace import Location, Shelf
 
 
 def features(
-    data: Location | None = None,
-    *,
-    imfs: int = DEFAULT_IMFS,
-    engine: Engine = "fast",
-    workdir: Location | None = None,
+    data: Location | None = None, *, imfs: int = DEFAULT_IMFS, engine: Engine = "fast", workdir: Location | None = None
 ) -> Path:
     """Compute a data set's EMD features, unless they are there already. Returns their folder."""
     if not 0 <= imfs <= MAX_IMFS:
@@ -74,9 +70,7 @@ def _compute(data: DataSet, imfs: int, engine: Engine) -> Path:
                 states_file.write(states.data)
                 imfs_file.write(state_imfs(states[:, : len(inputs)], moments, imfs, SIFTS, engine).tobytes())
                 advance(len(states))
-            manifest = FeatureManifest(
-                fingerprint=data.manifest.fingerprint, imfs=imfs, sifts=SIFTS, engine=engine
-            )
+            manifest = FeatureManifest(fingerprint=data.manifest.fingerprint, imfs=imfs, sifts=SIFTS, engine=engine)
             manifest.save(folder)
     return path
 

@@ -48,9 +48,7 @@ def _find_flat_extrema(signal: np.ndarray, places: np.ndarray) -> tuple[int, int
 
 
 @_compiled
-def _mirror(
-    signal: np.ndarray, maxima: np.ndarray, minima: np.ndarray, edge: int, sources: np.ndarray
-) -> int:
+def _mirror(signal: np.ndarray, maxima: np.ndarray, minima: np.ndarray, edge: int, sources: np.ndarray) -> int:
     """Choose up to two extrema of each kind to reflect beyond one edge, and return the axis.
 
     `maxima` and `minima` run inward from the edge. `sources` is filled in that order, -1 for none.
@@ -94,9 +92,7 @@ def _fit_spline(x: np.ndarray, y: np.ndarray, count: int, cubics: np.ndarray, wo
         curve[i] -= upper[i] * curve[i + 1]
     if count > 3:
         curve[0] = curve[1] + (curve[1] - curve[2]) * width[0] / width[1]
-        curve[last] = (
-            curve[last - 1] + (curve[last - 1] - curve[last - 2]) * width[last - 1] / width[last - 2]
-        )
+        curve[last] = curve[last - 1] + (curve[last - 1] - curve[last - 2]) * width[last - 1] / width[last - 2]
     for i in range(last):
         cubics[i, 0], cubics[i, 1] = x[i], y[i]
         cubics[i, 2] = slope[i] - width[i] * (2 * curve[i] + curve[i + 1])

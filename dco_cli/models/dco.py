@@ -35,16 +35,12 @@ class DCO(Operator):
         outputs = self.split if sizes.views == 2 else [sum(self.split)]
         self.networks = nn.ModuleList(map(self._network, outputs))
         self.psi = HybridEncoder(sizes, 32 if self.anchored else config.width, config.key_width)
-        self.value_offsets = (
-            None if self.anchored else nn.Parameter(torch.randn(value_heads, config.slot_count))
-        )
+        self.value_offsets = None if self.anchored else nn.Parameter(torch.randn(value_heads, config.slot_count))
 
     def _network(self, outputs: int) -> nn.Module:
         config, sizes = self.config, self.sizes
         if self.anchored:
-            return SphereNetwork(
-                sizes.grid, sizes.channels, config.width, outputs, config.depth, config.dropout
-            )
+            return SphereNetwork(sizes.grid, sizes.channels, config.width, outputs, config.depth, config.dropout)
         return FlatNetwork(sizes.channels * sizes.grid.size, config.width, outputs, config.depth)
 
     def encode(self, views: Views) -> Latent:

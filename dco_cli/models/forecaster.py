@@ -116,9 +116,7 @@ class Forecaster(nn.Module):
         self.mean[:, 0, 0], self.scale[:, 0, 0] = mean[:inputs], scale[:inputs]
         self.tendency_scale[:, 0, 0], self.detail_scale[:, 0, 0] = tendency[:inputs], detail[:inputs]
         self.target_mean[:, 0] = mean[targets]
-        self.output_scale[:, 0] = torch.where(
-            torch.tensor(self._sources()) >= 0, change[targets], scale[targets]
-        )
+        self.output_scale[:, 0] = torch.where(torch.tensor(self._sources()) >= 0, change[targets], scale[targets])
         self.static[:] = _standardised(static)
         if task.truth_grid and task.truth_static:
             # What the fine fields add to the coarse grid's view of them: a valley, an island.
@@ -183,9 +181,7 @@ class Forecaster(nn.Module):
 def count_parameters(run: RunManifest) -> int:
     """Without allocating them, so that a model too large is refused at once."""
     with torch.device("meta"):
-        count = sum(
-            parameter.numel() for parameter in Forecaster(run.config.model, Task.of(run)).parameters()
-        )
+        count = sum(parameter.numel() for parameter in Forecaster(run.config.model, Task.of(run)).parameters())
     if count > MAX_PARAMETERS:
         raise DcoError(
             f"This model would have {count:,} parameters, past the limit of {MAX_PARAMETERS:,}. "
@@ -204,6 +200,4 @@ def _place_maps(grid: Grid) -> np.ndarray:
     """North to south, distance from the equator, and in a region west to east."""
     rows, columns = np.meshgrid(*(np.linspace(-1, 1, count) for count in grid.shape), indexing="ij")
     cos_lat = np.broadcast_to(np.cos(np.deg2rad(grid.lat))[:, None], grid.shape)
-    return np.stack(
-        [1.5 * np.sin(rows * np.pi / 2), 3 * cos_lat - 2, columns * (not grid.wraps)], dtype=np.float32
-    )
+    return np.stack([1.5 * np.sin(rows * np.pi / 2), 3 * cos_lat - 2, columns * (not grid.wraps)], dtype=np.float32)

@@ -50,9 +50,7 @@ class FourierFeatures(nn.Module):
         highest = max(0.5, self.frame.radius / (3 * math.radians(grid.spacing_deg)))
         sizes = np.geomspace(0.25, highest, count)[np.argsort(np.arange(count) * math.sqrt(2) % 1)]
         directions = unit_vectors(*even_points(_GLOBE, 2 * count))[count:]
-        self.register_buffer(
-            "frequencies", torch.tensor(directions.T * sizes, dtype=torch.float32).contiguous()
-        )
+        self.register_buffer("frequencies", torch.tensor(directions.T * sizes, dtype=torch.float32).contiguous())
 
     def forward(self, unit: Tensor) -> Tensor:
         """(points, 3) to (points, 2 * count)"""
@@ -66,9 +64,7 @@ class HybridEncoder(nn.Module):
 
     references: Tensor
 
-    def __init__(
-        self, sizes: Sizes, width: int, outputs: int, references: int = 128, waves: int = 48
-    ) -> None:
+    def __init__(self, sizes: Sizes, width: int, outputs: int, references: int = 128, waves: int = 48) -> None:
         super().__init__()
         self.fourier = FourierFeatures(sizes.grid, waves)
         points = torch.tensor(unit_vectors(*even_points(sizes.grid, references)), dtype=torch.float32)

@@ -17,9 +17,7 @@ class Taps(NamedTuple):
     weights: Tensor
 
     @classmethod
-    def at(
-        cls, grid: Grid, lat_deg: np.ndarray, lon_deg: np.ndarray, kernel: Kernel, device: torch.device
-    ) -> "Taps":
+    def at(cls, grid: Grid, lat_deg: np.ndarray, lon_deg: np.ndarray, kernel: Kernel, device: torch.device) -> "Taps":
         slots, weights = stencil(grid, lat_deg, lon_deg, kernel)
         return cls(torch.from_numpy(slots).to(device), torch.from_numpy(weights).to(device, torch.float32))
 
@@ -48,9 +46,7 @@ class Queries(NamedTuple):
         )
 
     def take(self, index: Tensor | slice) -> "Queries":
-        anchors, interpolation = (
-            Taps(t.slots[index], t.weights[index]) for t in (self.anchors, self.interpolation)
-        )
+        anchors, interpolation = (Taps(t.slots[index], t.weights[index]) for t in (self.anchors, self.interpolation))
         return Queries(self.unit[index], anchors, interpolation, self.fields[index])
 
 
@@ -62,6 +58,4 @@ def unit_vectors(lat_deg: np.ndarray, lon_deg: np.ndarray) -> np.ndarray:
 def slot_table(maps: Tensor) -> Tensor:
     """(..., rows, columns) to (slots, ...): the grid's points, and then the two poles."""
     points = maps.movedim((-2, -1), (0, 1))
-    return torch.cat(
-        [points.flatten(0, 1), points[0].mean(0, keepdim=True), points[-1].mean(0, keepdim=True)]
-    )
+    return torch.cat([points.flatten(0, 1), points[0].mean(0, keepdim=True), points[-1].mean(0, keepdim=True)])

@@ -4,9 +4,7 @@ from dco_cli.errors import DcoError
 from dco_cli.models.dco import DCO
 from dco_cli.models.operator import Operator
 
-MODELS: dict[str, type[Operator]] = {
-    "dco": DCO,
-}
+MODELS: dict[str, type[Operator]] = {"dco": DCO}
 
 
 def operator_class(name: str) -> type[Operator]:

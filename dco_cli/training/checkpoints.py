@@ -37,16 +37,9 @@ class History(BaseModel):
     def write_csv(self, path: Path) -> None:
         with path.open("w", newline="", encoding="utf-8") as file:
             writer = csv.writer(file)
-            writer.writerow(
-                ["step", "seconds", "train_loss", "val_loss", *(f"val_rmse_{n}" for n in self.best.rmse)]
-            )
+            writer.writerow(["step", "seconds", "train_loss", "val_loss", *(f"val_rmse_{n}" for n in self.best.rmse)])
             for entry in self.entries:
-                figures = (
-                    entry.seconds,
-                    entry.training_loss,
-                    entry.validation.loss,
-                    *entry.validation.rmse.values(),
-                )
+                figures = (entry.seconds, entry.training_loss, entry.validation.loss, *entry.validation.rmse.values())
                 writer.writerow([entry.validation.step, *(f"{figure:.6g}" for figure in figures)])
 
 

@@ -37,9 +37,7 @@ def weighted_mse(errors: Tensor, weights: Tensor) -> Tensor:
 
 def spent(history: History, config: TrainingConfig) -> float:
     """The share of the budget that is used: of the steps or of the minutes, whichever is further on."""
-    return max(
-        history.step / (config.steps or math.inf), history.seconds / (60 * (config.minutes or math.inf))
-    )
+    return max(history.step / (config.steps or math.inf), history.seconds / (60 * (config.minutes or math.inf)))
 
 
 def learning_rate(history: History, config: TrainingConfig) -> float:
@@ -48,18 +46,15 @@ def learning_rate(history: History, config: TrainingConfig) -> float:
     return config.learning_rate * min(1, (share + 1e-3) / _WARM_UP, (history.step + 1) / 10) * (1 - share)
 
 
-def fit(
-    state: TrainingState, config: TrainingConfig, training: Samples, validation: Samples, folder: Path
-) -> None:
+def fit(state: TrainingState, config: TrainingConfig, training: Samples, validation: Samples, folder: Path) -> None:
     """Train until the budget is spent. Ctrl-C and SIGTERM leave a checkpoint in `folder` first."""
     model, history, device = state.model, state.history, state.model.mean.device
     grid, points = training.grid, model.task.grid.size
     all_queries, places = model.queries(*grid.points()), Places(model, *grid.points())
-    all_weights = torch.tensor(grid.row_weights(), dtype=torch.float32, device=device).repeat_interleave(
-        grid.shape[1]
-    )
+    all_weights = torch.tensor(grid.row_weights(), dtype=torch.float32, device=device).repeat_interleave(grid.shape[1])
     mixed = bfloat16_is_fast(device) if config.mixed_precision is None else config.mixed_precision
-    parameters, averages = list(model.parameters()), list(state.average.parameters())
+    parameters: list[Tensor] = list(model.parameters())
+    averages: list[Tensor] = list(state.average.parameters())
     losses: list[Tensor] = []
     started = time.monotonic() - history.seconds
     saved_s, status = history.seconds, ""
@@ -69,9 +64,7 @@ def fit(
         while (before := spent(history, config)) < 1:
             # Seeding each step makes dropout and sampling the same after a resumption.
             torch.manual_seed(config.seed * 1_000_003 + history.step)
-            states, truth = training.batch(
-                training.shuffled(config.seed, history.step, config.batch_size), device
-            )
+            states, truth = training.batch(training.shuffled(config.seed, history.step, config.batch_size), device)
             queries, weights = all_queries, all_weights
             if grid.size > points:
                 chosen = torch.randint(grid.size, (points,), device=device)

@@ -20,13 +20,7 @@ class Samples:
     """One period's windows, read from the feature cache as they are needed, so they need not fit in memory."""
 
     def __init__(
-        self,
-        data: DataSet,
-        truth: DataSet | None,
-        split: Split,
-        lead: timedelta,
-        imfs: int,
-        most: int | None = None,
+        self, data: DataSet, truth: DataSet | None, split: Split, lead: timedelta, imfs: int, most: int | None = None
     ) -> None:
         windows = data.windows(split, lead)
         self.windows = spread(windows, most or len(windows))
@@ -35,10 +29,7 @@ class Samples:
         self._seconds = data.times.astype(np.int64)
         self._inputs = len(data.manifest.changing_inputs)
         self._targets, self._answer_targets = (
-            [
-                [channel.name for channel in held.manifest.changing].index(name)
-                for name in data.manifest.targets
-            ]
+            [[channel.name for channel in held.manifest.changing].index(name) for name in data.manifest.targets]
             for held in (data, truth or data)
         )
         cache = ensure_cache(data, imfs)

@@ -32,9 +32,7 @@ def complete(chosen: Settings, data: DataSet, windows: int, has_truth: bool, dev
             "dropout": round(float(np.interp(math.log10(windows), [2.5, 3.5], [0.15, 0])), 3),
         },
         "training": {
-            "batch_size": int(
-                np.clip((65536 if device.type == "cuda" else 8192) // points, 1, max(4, windows // 32))
-            )
+            "batch_size": int(np.clip((65536 if device.type == "cuda" else 8192) // points, 1, max(4, windows // 32)))
         },
     }
     settings = merged(suited, operator.defaults(model, has_truth), chosen)

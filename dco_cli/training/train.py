@@ -68,7 +68,7 @@ def train(
         finished = name not in space.runs.unfinished()
         manifest = RunManifest.load(space.runs.path(name) if finished else space.runs.partial(name))
         dataset = DataSet.matching(manifest.data, data, workdir, manifest.data_name)
-        fine = manifest.truth and DataSet.matching(manifest.truth, truth, workdir, str(manifest.truth_name))
+        fine = DataSet.matching(manifest.truth, truth, workdir, str(manifest.truth_name)) if manifest.truth else None
         _require_unchanged(name, manifest, chosen, duration, truth)
         if finished:
             log.info(f"The run {name} is already finished.")
@@ -81,10 +81,7 @@ def train(
         stem = [dataset.name, settings.name, settings.preset, format_duration(manifest.lead)]
         name = name or space.runs.free_name("-".join(w for w in stem if w != "default"), resumable=True)
 
-    with (
-        space.runs.claim(name) as folder,
-        torch.random.fork_rng([hardware] if hardware.type == "cuda" else []),
-    ):
+    with space.runs.claim(name) as folder, torch.random.fork_rng([hardware] if hardware.type == "cuda" else []):
         if not resume and not overwrite:
             space.runs.require_free(name)
             if folder.exists():
@@ -98,9 +95,7 @@ def train(
                 log.warning(f"Stopped at a checkpoint. Go on with: dco train --resume --name {name}")
             raise
         except torch.OutOfMemoryError:
-            raise DcoError(
-                f"{hardware} ran out of memory. Lower batch_size or width in a --config file."
-            ) from None
+            raise DcoError(f"{hardware} ran out of memory. Lower batch_size or width in a --config file.") from None
         move_into_place(folder, space.runs.path(name))
         (space.runs.path(name) / CHECKPOINT).unlink(missing_ok=True)
     return space.runs.path(name)

@@ -1,0 +1,3 @@
+from dco_cli.cli.app import main
+
+main()

@@ -1,0 +1,47 @@
+"""The command's entry point."""
+
+import sys
+from importlib.metadata import version
+from typing import Annotated
+
+import typer
+
+from dco_cli.cli import demo, evaluate, features, forecast, inspect, plot, prepare, train
+from dco_cli.cli.console import fail, showing_progress
+from dco_cli.errors import DcoError
+
+app = typer.Typer(
+    help="Learn weather operators from gridded data, score them, and forecast at any grid or point.",
+    epilog="Example: dco demo",
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+)
+for module in (demo, prepare, features, train, evaluate, forecast, inspect, plot):
+    app.command(module.__name__.rpartition(".")[2], epilog=f"\b\nExample:\n  {module.EXAMPLE}")(module.command)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        typer.echo(f"dco {version('dco-cli')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    _: Annotated[bool, typer.Option("--version", help="Show the version.", callback=_show_version)] = False,
+) -> None:
+    pass
+
+
+def main(arguments: list[str] | None = None) -> None:
+    try:
+        with showing_progress():
+            app(arguments, prog_name="dco")
+    except DcoError as error:
+        fail(str(error))
+        sys.exit(1)
+    except MemoryError:
+        fail("The machine ran out of memory. Use a coarser grid, fewer channels or a smaller model.")
+        sys.exit(1)

@@ -1,0 +1,105 @@
+"""Results go to stdout. Notes, progress and errors go to stderr."""
+
+import json
+import logging
+import sys
+import time
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from datetime import timedelta
+from typing import Any
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
+from rich.table import Table
+
+from dco_cli import progress
+
+_PLAIN: dict[str, Any] = {"markup": False, "highlight": False, "emoji": False, "soft_wrap": True}
+_LINE_EVERY_S = 20
+
+
+def say(text: str = "") -> None:
+    Console(**_PLAIN).print(text)
+
+
+def fail(message: str) -> None:
+    Console(stderr=True, **_PLAIN).print(f"Error: {message}", style="red")
+
+
+def show_json(content: object) -> None:
+    say(json.dumps(content, indent=2, allow_nan=False))
+
+
+def cell(value: object) -> str:
+    if isinstance(value, float):
+        return f"{value:.0f}" if abs(value) >= 1e4 else f"{value:#.4g}".rstrip(".")
+    return "-" if value is None else (", ".join(value) or "none") if isinstance(value, list) else str(value)
+
+
+def show_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """No cell is ever cut short: a wide table is left to the terminal to wrap."""
+    rows = list(rows)
+    table = Table(box=None, pad_edge=False)
+    for index, title in enumerate(header):
+        is_numeric = any(isinstance(row[index], int | float) for row in rows)
+        table.add_column(title, justify="right" if is_numeric else "left")
+    for row in rows:
+        table.add_row(*map(cell, row))
+    Console(width=10_000, **_PLAIN).print(table)
+
+
+def show_facts(facts: Mapping[str, object]) -> None:
+    width = max(map(len, facts))
+    for key, value in facts.items():
+        say(f"{key:<{width}}  {cell(value)}")
+
+
+class _Notes(logging.Handler):
+    def __init__(self, console: Console) -> None:
+        super().__init__()
+        self.console = console
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self.console.print(record.getMessage(), style="yellow" if record.levelno > logging.INFO else None)
+
+
+@contextmanager
+def showing_progress() -> Iterator[None]:
+    console = Console(stderr=True, **_PLAIN)
+
+    @contextmanager
+    def bar(description: str, total: float) -> Iterator[progress.Advance]:
+        columns = (BarColumn(), TaskProgressColumn(), TimeRemainingColumn(), TextColumn("left  {task.fields[status]}"))
+        with Progress(description, *columns, console=console, transient=True, refresh_per_second=4) as bars:
+            task = bars.add_task(description, total=total, status="")
+            yield lambda amount, status="": bars.update(task, advance=amount, status=status)
+
+    @contextmanager
+    def lines(description: str, total: float) -> Iterator[progress.Advance]:
+        """For logs and pipes: a plain line now and then."""
+        started = time.monotonic()
+        due, done, before = started + _LINE_EVERY_S / 4, 0.0, None
+
+        def advance(amount: float, status: str = "") -> None:
+            nonlocal started, due, done, before
+            done, now = done + amount, time.monotonic()
+            if before is None:  # the first amount may be work that an earlier attempt did
+                before, started = done, now
+            elif now > due and before < done < total:
+                left = timedelta(seconds=round((now - started) * (total - done) / (done - before)))
+                console.print(f"{description}: {done / total:.0%}, {left} left{status and ', '}{status}")
+                due = now + _LINE_EVERY_S
+
+        yield advance
+
+    handler, level = _Notes(console), progress.log.level
+    progress.log.addHandler(handler)
+    progress.log.setLevel(logging.INFO)
+    token = progress.display.set(bar if sys.stderr.isatty() else lines)
+    try:
+        yield
+    finally:
+        progress.display.reset(token)
+        progress.log.removeHandler(handler)
+        progress.log.setLevel(level)

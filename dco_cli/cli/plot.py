@@ -1,0 +1,33 @@
+from pathlib import Path
+from typing import Annotated, Literal
+
+from typer import Argument, Option
+
+import dco_cli
+from dco_cli.cli.console import say
+from dco_cli.cli.options import RunData, Truth, Workdir, run_names
+
+EXAMPLE = "dco plot\n  dco plot demo --kind curves\n  dco plot out.nc --channels z500 -o z500.png"
+
+
+def command(
+    thing: Annotated[
+        str | None, Argument(help="A run, or a file of fields. Default: the newest run.", autocompletion=run_names)
+    ] = None,
+    kind: Annotated[Literal["maps", "curves"], Option(help="Truth, forecast and error, or learning curves.")] = "maps",
+    channels: Annotated[str | None, Option(help="Such as z500,t850. Default: the first eight.")] = None,
+    time: Annotated[
+        str | None, Option(help="A run's initial time in the test period, or a file's valid time. Default: the last.")
+    ] = None,
+    truth: Truth = None,
+    data: RunData = None,
+    output: Annotated[
+        Path | None, Option("--output", "-o", help="A .png, .pdf or .svg file. Default: a new PNG in the work folder.")
+    ] = None,
+    workdir: Workdir = None,
+) -> None:
+    """Draw a run's maps or learning curves, or the fields of a file."""
+    path = dco_cli.plot(
+        thing, kind=kind, channels=channels, time=time, truth=truth, data=data, output=output, workdir=workdir
+    )
+    say(f"Wrote {path}")

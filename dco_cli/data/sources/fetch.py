@@ -1,0 +1,183 @@
+"""Running a source's jobs: in parallel, each cut down to a finished piece that is never fetched again."""
+
+import hashlib
+import os
+import queue
+import shutil
+import threading
+from collections.abc import Generator
+from contextlib import closing
+from dataclasses import replace
+from datetime import timedelta
+from multiprocessing.pool import ThreadPool
+from pathlib import Path
+
+import numpy as np
+import xarray as xr
+
+from dco_cli.data.files import Files
+from dco_cli.data.grid import SCALES_DEG, Grid
+from dco_cli.data.plan import Plan
+from dco_cli.data.selection import Selection, Wishes
+from dco_cli.data.series import open_series
+from dco_cli.data.sources.cds import ClimateDataStore
+from dco_cli.data.sources.source import Job, Request, Source, SourceDownError
+from dco_cli.data.sources.weatherbench1 import WeatherBench1
+from dco_cli.data.sources.weatherbench2 import WeatherBench2
+from dco_cli.data.splits import boundaries
+from dco_cli.data.store import grid_coords, write_store
+from dco_cli.data.variables import PAPER_INPUTS, PAPER_TARGETS
+from dco_cli.disk import staged
+from dco_cli.errors import DcoError, listing
+from dco_cli.progress import Advance, log, track
+
+SOURCES: dict[str, type[Source]] = {
+    "weatherbench1": WeatherBench1,
+    "weatherbench2": WeatherBench2,
+    "cds": ClimateDataStore,
+}
+DEFAULT_YEARS = range(2016, 2019)
+TRANSFERS = 4
+
+
+class Fetch:
+    def __init__(self, source: str | None, url: str | None, wishes: Wishes) -> None:
+        self.name = (source or "weatherbench1").lower()
+        if self.name not in SOURCES:
+            raise DcoError(f"There is no source '{source}'. Choose one of {', '.join(SOURCES)}.")
+        mirror = os.environ.get("DCO_SOURCE_URL")
+        if self.name == "cds" and mirror and not url:
+            log.info("DCO_SOURCE_URL is not used for the CDS, so that your key goes to no mirror. --url is.")
+            mirror = None
+        self.source = SOURCES[self.name](url or mirror)
+        scale, years = wishes.scale or "small", wishes.years or DEFAULT_YEARS
+        if scale not in SCALES_DEG:
+            raise DcoError(f"--scale native is for your own files. A source gives {', '.join(SCALES_DEG)}.")
+        step = wishes.step or timedelta(hours=3)
+        if step % timedelta(hours=1):
+            raise DcoError("ERA5 is hourly, so --step must be whole hours.")
+        inputs = wishes.inputs or list(PAPER_INPUTS)
+        targets = wishes.targets or [name for name in PAPER_TARGETS if name in inputs]
+        self.request = Request(SCALES_DEG[scale], tuple(dict.fromkeys(inputs + targets)), years, step)
+        self.source.require_held(self.request)
+        changing = [name for name in self.request.channels if name not in self.request.static]
+        if not set(changing) & set(inputs) or set(targets) - set(changing):
+            raise DcoError("Every target, and at least one input, must change in time. Mend --inputs or --targets.")
+        self.wishes = replace(wishes, scale=scale, inputs=inputs, targets=targets or changing, step=step, years=years)
+        self.grid = Grid.regular(self.request.spacing_deg)
+        split = boundaries(self.request.times, *self.wishes.split())
+        self._expected = Selection(inputs, targets or changing, changing, self.grid, self.request.times, step, split)
+        self.default_name = f"{self.name}-{scale}-{years[0]}-{years[-1]}"
+        self._jobs: list[Job] = []
+
+    def plan(self, path: Path, folder: Path) -> Plan:
+        """What is left to do, given the pieces that `folder` holds from earlier attempts."""
+        try:
+            self._jobs = self.source.jobs(self.request)
+        except SourceDownError as error:
+            raise self._with_alternative(error) from None
+        left = self._left(folder)
+        if done := len(self._jobs) - len(left):
+            log.info(f"Resuming: {done} of {len(self._jobs)} parts are already here.")
+        plan = Plan(path, self._origin(), self._expected)
+        pieces_bytes = plan.data_bytes * len(left) // len(self._jobs)
+        return replace(
+            plan,
+            transfer_bytes=sum(job.transfer_bytes for job in left),
+            transfer_is_exact=self.source.sizes_are_exact,
+            working_bytes=pieces_bytes + sum(sorted(job.scratch_bytes for job in left)[-TRANSFERS - 1 :]),
+        )
+
+    def run(self, folder: Path) -> Files:
+        """Fetch what is left, and give all the pieces."""
+        left = self._left(folder)
+        with (
+            track("Fetching", sum(job.transfer_bytes for job in left)) as advance,
+            closing(self._arrivals(left, folder, advance)) as arrivals,
+        ):
+            # The NetCDF library is not thread-safe, so only this thread reads what arrives.
+            for job, files in arrivals:
+                self._cut_down(job, files, self._piece(folder, job))
+        latitude = np.broadcast_to(self.grid.lat[:, None], self.grid.shape)
+        lat2d = xr.Dataset({"lat2d": (("latitude", "longitude"), latitude)}, grid_coords(self.grid))
+        return [*(self._piece(folder, job) for job in self._jobs), lat2d]
+
+    def _arrivals(self, jobs: list[Job], folder: Path, advance: Advance) -> Generator[tuple[Job, Files], None, None]:
+        """At most `TRANSFERS` jobs run ahead of the reader, which bounds the disk and memory that they take."""
+        finished: queue.Queue[tuple[Job, Files | Exception]] = queue.Queue()
+        stopped = threading.Event()
+
+        def advance_or_stop(amount: float, status: str = "") -> None:
+            if stopped.is_set():
+                raise DcoError("The transfer was stopped.")
+            advance(amount)
+
+        def work(job: Job) -> None:
+            try:
+                scratch = self._piece(folder, job).with_suffix("")
+                scratch.mkdir(parents=True, exist_ok=True)
+                finished.put((job, job.fetch(scratch, advance_or_stop)))
+            except Exception as error:
+                finished.put((job, error))
+
+        # This pool's threads are daemons, so Ctrl-C does not wait for a stalled server.
+        with ThreadPool(TRANSFERS) as pool:
+            try:
+                pool.map_async(work, jobs[:TRANSFERS], 1)
+                for index in range(len(jobs)):
+                    job, outcome = finished.get()
+                    if isinstance(outcome, Exception):
+                        raise (self._with_alternative(outcome) if isinstance(outcome, SourceDownError) else outcome)
+                    pool.map_async(work, jobs[TRANSFERS + index : TRANSFERS + index + 1])
+                    yield job, outcome
+            finally:
+                stopped.set()
+
+    def _cut_down(self, job: Job, files: Files, piece: Path) -> None:
+        """Keep the wanted levels and times, checked and on the wanted grid, and delete the download."""
+        try:
+            with open_series(files, label=job.label) as series, staged(piece) as aside:
+                if missing := [name for name in job.channels if name not in series.channels]:
+                    raise DcoError(f"{job.label} lacks {listing(missing)}.")
+                series.require_cover(job.channels, self.grid, "the data set's grid")
+                times = self.request.times
+                if changing := [name for name in job.channels if not series.is_static(name)]:
+                    times = np.intersect1d(series.shared_times(changing), times)
+                    if not len(times):
+                        raise DcoError(f"{job.label} holds none of the times asked for.")
+                # A mirror of something other than ERA5 says so in its files.
+                own = series.attribute("source")
+                origin = f"{own}, in the layout of {self.source.title}" if own else f"ERA5 ({self.source.title})"
+                write_store(aside, series, job.channels, times, self.grid, source=origin, drop_nan=self.wishes.drop_nan)
+        finally:
+            shutil.rmtree(piece.with_suffix(""))
+
+    def _piece(self, folder: Path, job: Job) -> Path:
+        identity = (self.name, job.label, job.channels, self.request.step, self.request.spacing_deg)
+        return folder / f"{hashlib.sha256(repr(identity).encode()).hexdigest()[:20]}.zarr"
+
+    def _left(self, folder: Path) -> list[Job]:
+        return [job for job in self._jobs if not self._piece(folder, job).exists()]
+
+    def _origin(self) -> str:
+        is_mirror = self.source.url not in ("", self.source.default_url)
+        return f"{self.source.title}, from {self.source.url}" if is_mirror else f"ERA5 ({self.source.title})"
+
+    def _with_alternative(self, error: SourceDownError) -> SourceDownError:
+        wishes, years = self.wishes, self.request.years
+        other = "weatherbench2" if self.name == "weatherbench1" else "weatherbench1"
+        command = f"dco prepare --source {other} --scale {wishes.scale} --years {years[0]}-{years[-1]}"
+        command += f" --step {self.request.step // timedelta(hours=1)}h"
+        if wishes.inputs != list(PAPER_INPUTS):
+            command += f" --inputs {','.join(wishes.inputs or [])}"
+        if wishes.targets != list(PAPER_TARGETS):
+            command += f" --targets {','.join(wishes.targets or [])}"
+        if os.environ.get("DCO_SOURCE_URL"):
+            command += f" --url {SOURCES[other].default_url}"
+        is_dear = other == "weatherbench2" and self.request.step % timedelta(hours=6)
+        return SourceDownError(
+            f"{error}\n{self.source.title} seems to be down, or its address is wrong. Run the same command "
+            "later to go on from what is finished, or use another source, whose scores do not compare "
+            f"with this one's:\n  {command}"
+            + ("\nWith --step 6h that is far smaller, but allows no lead of 3 or 9 hours." if is_dear else "")
+        )

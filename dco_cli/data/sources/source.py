@@ -1,0 +1,96 @@
+"""What a source is: something that turns a request into jobs, each of which fetches part of it."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import timedelta
+from pathlib import Path
+from typing import ClassVar
+
+import numpy as np
+
+from dco_cli.data.files import Files
+from dco_cli.data.variables import QUANTITIES, identify
+from dco_cli.errors import DcoError, listing
+from dco_cli.progress import Advance
+from dco_cli.times import year_start
+
+# The variables' names in all three archives.
+ERA5_NAMES = {
+    "z": "geopotential",
+    "t": "temperature",
+    "u": "u_component_of_wind",
+    "v": "v_component_of_wind",
+    "q": "specific_humidity",
+    "r": "relative_humidity",
+    "t2m": "2m_temperature",
+    "u10": "10m_u_component_of_wind",
+    "v10": "10m_v_component_of_wind",
+    "msl": "mean_sea_level_pressure",
+    "sp": "surface_pressure",
+}
+WEATHERBENCH_LEVELS_HPA = (50, 100, 150, 200, 250, 300, 400, 500, 600, 700, 850, 925, 1000)
+
+
+class SourceDownError(DcoError):
+    """The service failed, not the request: another source may do."""
+
+
+@dataclass(frozen=True)
+class Request:
+    spacing_deg: float
+    channels: tuple[str, ...]
+    years: range
+    step: timedelta
+
+    @property
+    def times(self) -> np.ndarray:
+        return np.arange(year_start(self.years.start), year_start(self.years.stop), np.timedelta64(self.step, "s"))
+
+    @property
+    def static(self) -> list[str]:
+        return [name for name in self.channels if name in QUANTITIES and QUANTITIES[name].kind == "static"]
+
+    def by_quantity(self) -> dict[str, dict[str, int | None]]:
+        """The changing channels of each quantity, with their levels in hPa."""
+        groups: dict[str, dict[str, int | None]] = {}
+        for name in self.channels:
+            quantity, level_hpa = identify(name)
+            if quantity and quantity.kind != "static":
+                groups.setdefault(quantity.name, {})[name] = None if level_hpa is None else int(level_hpa)
+        return groups
+
+
+@dataclass(frozen=True)
+class Job:
+    """`fetch` gets a folder that outlives interruptions, and reports bytes as they arrive."""
+
+    label: str  # names the remote file, and is the same in every attempt
+    channels: tuple[str, ...]
+    transfer_bytes: int
+    scratch_bytes: int
+    fetch: Callable[[Path, Advance], Files]
+
+
+class Source(ABC):
+    title: ClassVar[str]
+    default_url: ClassVar[str | None]
+    surface: ClassVar[tuple[str, ...]] = ("t2m", "u10", "v10", "msl", "sp")
+    levels_hpa: ClassVar[tuple[int, ...]] = WEATHERBENCH_LEVELS_HPA
+    sizes_are_exact: ClassVar[bool] = False
+
+    def __init__(self, url: str | None) -> None:
+        self.url = (url or self.default_url or "").rstrip("/")
+
+    @abstractmethod
+    def jobs(self, request: Request) -> list[Job]:
+        """Looks at the remote catalogue, and transfers no fields."""
+
+    def require_held(self, request: Request) -> None:
+        flat = (*self.surface, "lsm", "orography", "slt", "lat2d")
+        held = {*flat, *(QUANTITIES[name].channel(level).name for name in "zuvtrq" for level in self.levels_hpa)}
+        if unknown := [name for name in request.channels if name not in held]:
+            raise DcoError(
+                f"dco cannot fetch {listing(unknown)} from {self.title}. It fetches {', '.join(flat)}, and "
+                f"z, u, v, t, r and q at {listing(self.levels_hpa, 40)} hPa."
+            )

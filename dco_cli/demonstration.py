@@ -1,0 +1,37 @@
+"""The whole job on the bundled sample of simulated weather."""
+
+from dataclasses import dataclass
+from importlib.resources import as_file, files
+from pathlib import Path
+
+import xarray as xr
+
+from dco_cli.data.prepare import prepare
+from dco_cli.disk import unused_path
+from dco_cli.evaluation.evaluate import evaluate
+from dco_cli.evaluation.plots import plot
+from dco_cli.training.train import train
+from dco_cli.workspace import Location, Workspace
+
+STEPS = 500
+_MOST_MINUTES = 1.0  # a slow machine takes fewer steps
+
+
+@dataclass(frozen=True)
+class Demo:
+    run: Path
+    scores: xr.Dataset
+    map: Path
+
+
+def demo(*, steps: int = STEPS, workdir: Location | None = None) -> Demo:
+    """Prepare, train for a lead of 9 hours, score and plot. Needs no network."""
+    space = Workspace(workdir)
+    with as_file(files("dco_cli") / "assets/sample.nc") as sample:
+        data = prepare(sample, name=space.data.free_name("simulated-sample"), workdir=workdir)
+    name = space.runs.free_name("demo", resumable=True)
+    run = train(
+        data, lead="9h", name=name, steps=steps, minutes=_MOST_MINUTES, config={"model": {"width": 48}}, workdir=workdir
+    )
+    picture = plot(run, output=unused_path(space.root / f"{name}.png"), workdir=workdir)
+    return Demo(run, evaluate(run, workdir=workdir), picture)

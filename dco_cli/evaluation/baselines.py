@@ -1,0 +1,136 @@
+"""The simple forecasts that stand beside every score. Both are fitted without the test period."""
+
+from collections.abc import Iterator
+from datetime import timedelta
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from dco_cli.data.dataset import DataSet
+from dco_cli.data.store import block_length, blocks
+from dco_cli.data.windows import spread
+from dco_cli.errors import DcoError
+from dco_cli.models.layers import Halo
+from dco_cli.models.sun import hour_angle, year_angle
+from dco_cli.progress import Advance, track
+
+
+def _harmonics(angle: np.ndarray, count: int) -> np.ndarray:
+    """1, and the cosine and sine of each multiple up to `count`, on a new last axis."""
+    waves = [wave(n * angle) for n in range(1, count + 1) for wave in (np.cos, np.sin)]
+    return np.stack([np.ones_like(angle), *waves], -1)
+
+
+class Climatology:
+    """Each grid point's mean over the training period by hour of day and, given a year of it, by season."""
+
+    def __init__(self, data: DataSet, targets: list[str], until: np.datetime64) -> None:
+        times = data.times[data.times < until]
+        if not len(times):
+            raise DcoError(f"'{data.name}' has no training period to take a climatology from. Prepare it whole.")
+        self._hours = np.unique(times.astype(np.int64) % 86400)
+        months = np.unique(times.astype("datetime64[M]").astype(int) % 12)
+        self._seasons = 2 if len(months) == 12 else 0
+        self._shape = (len(targets), *data.grid.shape)
+        basis = self._basis(times)
+        solution = np.linalg.pinv(basis, rcond=1e-6)
+        self._coefficients = np.zeros((basis.shape[1], int(np.prod(self._shape))))
+        for block in blocks(len(times), block_length(len(targets), data.grid)):
+            self._coefficients += solution[:, block] @ data.read(targets, block).reshape(-1, np.prod(self._shape))
+
+    def _basis(self, times: np.ndarray) -> np.ndarray:
+        seconds = times.astype(np.int64)
+        apart = np.abs((seconds[:, None] - self._hours + 43200) % 86400 - 43200)
+        hours = np.eye(len(self._hours))[apart.argmin(1)]
+        return (hours[:, :, None] * _harmonics(year_angle(seconds), self._seasons)[:, None]).reshape(len(times), -1)
+
+    def __call__(self, times: np.ndarray) -> np.ndarray:
+        """(times, targets, rows, columns)"""
+        return (self._basis(times) @ self._coefficients).astype(np.float32).reshape(-1, *self._shape)
+
+
+class LocalRegression:
+    """Ridge regression of each target's change on its surroundings in both states, by band of latitude.
+
+    It sees the targets on a 5x5 stencil, the other inputs on a 3x3 one, and the local solar time. The
+    stencils shrink until there are at most `MAX_FEATURES`. Validation data chooses the ridge's strength.
+    """
+
+    MAX_FEATURES = 1200
+    MAX_BANDS = 32
+    MAX_POINTS = 1_000_000
+    STRENGTHS = (1e-7, 1e-6, 1e-5, 1e-4, 1e-3, 1e-2, 1e-1)
+
+    def __init__(self, data: DataSet, lead: timedelta) -> None:
+        manifest, self._grid = data.manifest, data.grid
+        self._names = [channel.name for channel in manifest.changing]
+        self._targets = [self._names.index(name) for name in manifest.targets]
+        moments = [manifest.moments[name] for name in self._names]
+        self._mean, self._scale = torch.tensor([[m.mean, m.scale] for m in moments]).T[:, :, None, None]
+        others = [index for index in range(len(self._names)) if index not in self._targets]
+        for near, far in ((2, 1), (2, 0), (1, 0), (0, 0)):
+            if 2 * (len(self._targets) * (2 * near + 1) ** 2 + len(others) * (2 * far + 1) ** 2) <= self.MAX_FEATURES:
+                break
+        self._reaches = [(self._targets, near), (others, far)]
+        self._halo = Halo(data.grid, 2)
+        self._bands = list(blocks(data.grid.shape[0], -(-data.grid.shape[0] // self.MAX_BANDS)))
+
+        most = max(8, self.MAX_POINTS // data.grid.size)
+        training, validation = (spread(data.windows("train", lead), most), spread(data.windows("val", lead), most // 4))
+        with track("Linear baseline", len(training) + len(validation)) as advance:
+            fitting, checking = (self._products(data, windows, advance) for windows in (training, validation))
+        self._weights = self._solve(fitting, checking)
+
+    def _features(self, times: np.ndarray, fields: np.ndarray, windows: np.ndarray) -> Iterator[Tensor]:
+        """For each band, (windows, its rows, columns, features)."""
+        standard = ((torch.from_numpy(fields) - self._mean) / self._scale).permute(0, 2, 3, 1)
+        current = standard[windows[:, 1]]
+        padded = self._halo(current), self._halo(current - standard[windows[:, 0]])
+        sun = torch.tensor(_harmonics(hour_angle(times[windows[:, 1]].astype(np.int64), self._grid.lon), 2))
+        groups = [(maps[..., channels], reach) for channels, reach in self._reaches if channels for maps in padded]
+        width = self._grid.shape[1]
+        for band in self._bands:
+            parts = [sun.float()[:, None].expand(-1, band.stop - band.start, -1, -1)]
+            for maps, reach in groups:
+                around = maps[:, band.start + 2 - reach : band.stop + 2 + reach, 2 - reach : width + 2 + reach]
+                centre = maps[:, band.start + 2 : band.stop + 2, 2 : width + 2]
+                # Differences from the centre keep float32 products of near-equal neighbours accurate.
+                patches = around.unfold(1, 2 * reach + 1, 1).unfold(2, 2 * reach + 1, 1) - centre[..., None, None]
+                patches[..., reach, reach] = centre
+                parts.append(patches.flatten(3))
+            yield torch.cat(parts, -1)
+
+    def _products(self, data: DataSet, windows: np.ndarray, advance: Advance) -> list[Tensor]:
+        """For each band, the mean products of the features, followed by the changes, with each other."""
+        sums: list[Tensor] = []
+        for times, fields, local in data.window_blocks(self._names, windows):
+            targets = torch.from_numpy(fields[:, self._targets])
+            change = (targets[local[:, 2]] - targets[local[:, 1]]).permute(0, 2, 3, 1)
+            for index, features in enumerate(self._features(times, fields, local)):
+                both = torch.cat([features, change[:, self._bands[index]]], -1).flatten(0, 2)
+                products = (both.T @ both).double() * len(local) / len(both) / len(windows)
+                sums[index : index + 1] = [products + sums[index] if index < len(sums) else products]
+            advance(len(local))
+        return sums
+
+    def _solve(self, fitting: list[Tensor], checking: list[Tensor]) -> Tensor:
+        """(bands, features, targets)"""
+        count, area = len(fitting[0]) - len(self._targets), self._grid.row_weights()
+        candidates, errors = [], torch.zeros(len(self.STRENGTHS), len(self._targets), dtype=torch.float64)
+        for band, fit, check in zip(self._bands, fitting, checking, strict=True):
+            gram = fit[:count, :count]
+            ridge = torch.diag(gram.diagonal() + 1e-9)
+            weights = torch.stack([torch.linalg.solve(gram + s * ridge, fit[:count, count:]) for s in self.STRENGTHS])
+            errors += area[band].sum() * (weights * (check[:count, :count] @ weights - 2 * check[:count, count:])).sum(
+                1
+            )
+            candidates.append(weights)
+        best = errors.argmin(0)
+        return torch.stack(candidates)[:, best, :, torch.arange(len(best))].permute(1, 2, 0).float()
+
+    def __call__(self, times: np.ndarray, fields: np.ndarray, windows: np.ndarray) -> np.ndarray:
+        """(windows, targets, rows, columns), from a block of `DataSet.window_blocks` with every changing channel."""
+        bands = zip(self._features(times, fields, windows), self._weights, strict=True)
+        change = torch.cat([features @ weights for features, weights in bands], 1).permute(0, 3, 1, 2)
+        return fields[:, self._targets][windows[:, 1]] + change.numpy()

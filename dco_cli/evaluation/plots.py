@@ -1,0 +1,141 @@
+"""Figures: a run's maps and learning curves, and the fields of a forecast file."""
+
+import textwrap
+from collections.abc import Iterable
+from datetime import datetime
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+
+from dco_cli.data.dataset import DataSet
+from dco_cli.data.files import is_zarr
+from dco_cli.data.series import open_series
+from dco_cli.data.truth import truth_positions
+from dco_cli.data.variables import parse_channels
+from dco_cli.disk import staged, unused_path
+from dco_cli.errors import DcoError, listing
+from dco_cli.evaluation.maps import colour_range, draw_map, is_signed, plain
+from dco_cli.evaluation.scores import mean_square
+from dco_cli.runs import LOG, Places, Run
+from dco_cli.times import format_duration, format_span, format_time, parse_time
+from dco_cli.workspace import Location, Workspace
+
+_MOST_CHANNELS = 8
+_FORMATS = (".png", ".pdf", ".svg")
+
+
+def plot(
+    thing: Location | None = None,
+    *,
+    kind: Literal["maps", "curves"] = "maps",
+    channels: str | Iterable[str] | None = None,
+    time: str | datetime | None = None,
+    data: Location | None = None,
+    truth: Location | None = None,
+    output: Location | None = None,
+    workdir: Location | None = None,
+) -> Path:
+    """Draw a run, or a file of fields, and return the picture's path. See `dco plot --help`."""
+    if kind not in ("maps", "curves"):
+        raise DcoError(f"--kind is 'maps' or 'curves', not '{kind}'.")
+    if output is not None and Path(output).suffix.lower() not in _FORMATS:
+        raise DcoError(f"Cannot write {output}: a picture's file ends in {listing(_FORMATS)}.")
+    at = None if time is None else parse_time(time)
+    if thing is not None and (Path(thing).is_file() or is_zarr(Path(thing))):
+        if kind == "curves":
+            raise DcoError(f"Learning curves belong to a run, and {thing} is a file.")
+        stem, figure = Path(thing).stem, _file_maps(Path(thing), channels, at)
+    else:
+        run = Run.find(thing, workdir)
+        stem, names = run.name, _chosen(channels, run.manifest.data.targets)
+        if kind == "curves":
+            figure = _learning_curves(run, names)
+        else:
+            dataset = DataSet.matching(run.manifest.data, data, workdir, run.manifest.data_name)
+            figure = _run_maps(run, dataset, dataset if truth is None else DataSet.find(truth, workdir), names, at)
+    path = Path(output) if output else unused_path(Workspace(workdir).root / f"{stem}-{kind}.png")
+    with staged(path) as aside:
+        figure.savefig(aside, dpi=110)
+    return path
+
+
+def _chosen(channels: str | Iterable[str] | None, held: list[str]) -> list[str]:
+    names = parse_channels(channels) if channels else held[:_MOST_CHANNELS]
+    if missing := [name for name in names if name not in held]:
+        raise DcoError(f"There is no {listing(missing)} to plot. Choose from {listing(held, 60)}.")
+    return names
+
+
+def _position(times: np.ndarray, at: np.datetime64 | None, what: str) -> int:
+    if at is not None and at not in times:
+        raise DcoError(f"{format_time(at)} is not among {what}, which run {format_span(times)}.")
+    return len(times) - 1 if at is None else int(np.searchsorted(times, at))
+
+
+def _figure(rows: int, columns: int, title: str, origin: str, size: tuple[float, float] = (5.2, 2.5)) -> Figure:
+    figure = Figure((size[0] * columns, size[1] * rows + 0.7), layout="constrained")
+    lines = textwrap.wrap(title, int(11 * size[0] * columns)) + textwrap.wrap(
+        f"Data: {origin}", int(11 * size[0] * columns)
+    )
+    figure.suptitle(plain("\n".join(lines)), fontsize=11)
+    figure.subplots(rows, columns)
+    return figure
+
+
+def _run_maps(run: Run, data: DataSet, truth: DataSet, names: list[str], at: np.datetime64 | None) -> Figure:
+    windows = data.windows("test", run.manifest.lead)
+    window = windows[[_position(data.times[windows[:, 1]], at, "the test period's initial times")]]
+    observed = truth.read(names, truth_positions(data, truth, window))[0]
+    times, fields, local = next(data.window_blocks(data.manifest.changing_inputs, window))
+    values = run.predict(times, fields, local[:, :2], Places(run.model, *truth.grid.points()))
+    predicted = dict(zip(data.manifest.targets, values.reshape(-1, *truth.grid.shape), strict=True))
+    title = f"{run.name}: {format_duration(run.manifest.lead)} ahead from {format_time(times[1])} (test period)"
+    figure = _figure(len(names), 3, title, truth.manifest.origin)
+    panels = iter(figure.axes)
+    for channel, true in zip(data.manifest.channels(names), observed, strict=True):
+        ours, limits = predicted[channel.name], colour_range(true, is_signed(channel))
+        draw_map(next(panels), true, truth.grid, f"{channel.name} truth", channel, limits)
+        draw_map(next(panels), ours, truth.grid, f"{channel.name} forecast", channel, limits)
+        label = f"{channel.name} forecast minus truth, RMSE {np.sqrt(mean_square(ours - true, truth.grid)):.3g}"
+        draw_map(next(panels), ours - true, truth.grid, label, channel, colour_range(ours - true, True))
+    return figure
+
+
+def _file_maps(path: Path, channels: str | Iterable[str] | None, at: np.datetime64 | None) -> Figure:
+    with open_series(path) as series:
+        changing = [name for name in series.channels if not series.is_static(name)]
+        names = _chosen(channels, changing or list(series.channels))
+        grid, times = next(iter(series.grids(names[0]))), series.shared_times(names)
+        when = times[[_position(times, at, "the file's valid times")]] if len(times) else None
+        title = path.name if when is None else f"{path.name}, valid at {format_time(when[0])}"
+        figure = _figure(len(names), 1, title, series.origin, (10, 4.6))
+        for axes, channel in zip(figure.axes, (series.channels[name] for name in names), strict=True):
+            field = np.ma.masked_invalid(series.read([channel], when, grid, allow_nan=True)[0, 0])
+            limits = colour_range(field.compressed(), is_signed(channel)) if field.count() else (0, 1)
+            draw_map(axes, field, grid, f"{channel.name}: {channel.long_name}", channel, limits)
+    return figure
+
+
+def _learning_curves(run: Run, names: list[str]) -> Figure:
+    manifest, log = run.manifest, pd.read_csv(run.path / LOG)
+    columns = min(3, len(names) + 1)
+    title = f"{run.name}: learning curves at {format_duration(manifest.lead)}"
+    figure = _figure(-(-(len(names) + 1) // columns), columns, title, manifest.data.origin, (4.6, 3.2))
+    loss, *panels = figure.axes
+    loss.plot(log["step"], log["train_loss"], label="training")
+    loss.plot(log["step"], log["val_loss"], label="validation")
+    loss.set(title="loss", yscale="log")
+    for axes, channel in zip(panels, manifest.data.channels(names), strict=False):
+        axes.plot(log["step"], log[f"val_rmse_{channel.name}"], color="C1", label="validation")
+        axes.axhline(run.best.persistence_rmse[channel.name], color="grey", linestyle="--", label="persistence")
+        axes.set(title=channel.name, ylabel=plain(f"RMSE ({channel.units})"), ylim=(0, None))
+    for axes in figure.axes[: len(names) + 1]:
+        axes.axvline(run.best.step, color="black", linewidth=0.6, linestyle=":", label="weights kept")
+        axes.set_xlabel("step")
+        axes.legend(fontsize=8)
+    for axes in panels[len(names) :]:
+        axes.remove()
+    return figure

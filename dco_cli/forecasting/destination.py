@@ -1,0 +1,67 @@
+"""Where a forecast is asked for: a grid, or a list of points."""
+
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from dco_cli.data.axes import with_horizontal_axes
+from dco_cli.data.files import Files, open_files
+from dco_cli.data.grid import MAX_POINTS, Grid, parse_spacing
+from dco_cli.data.store import grid_coords
+from dco_cli.errors import DcoError, listing
+from dco_cli.forecasting.points import read_points
+from dco_cli.workspace import Location
+
+
+@dataclass(frozen=True)
+class Destination:
+    lat_deg: np.ndarray  # of every point
+    lon_deg: np.ndarray
+    sizes: dict[str, int]
+    coords: dict[str, xr.Variable]
+
+
+def destination(
+    domain: Grid, grid: str | float | None, like: Files | None, points: Location | pd.DataFrame | None
+) -> Destination:
+    """By default, the model's own grid. Places outside its `domain` are refused."""
+    if sum(choice is not None for choice in (grid, like, points)) > 1:
+        raise DcoError("Give only one of --grid, --like and --points.")
+    if points is not None:
+        return _at_points(domain, read_points(points))
+    chosen = domain if grid is None else Grid.regular(parse_spacing(grid), within=domain)
+    if like is not None:
+        chosen = _grid_of(like)
+        if not domain.covers(chosen):
+            raise DcoError(f"The --like grid ({chosen}) reaches outside the model's domain ({domain}). Cut it to fit.")
+    return Destination(
+        *chosen.points(), dict(zip(("latitude", "longitude"), chosen.shape, strict=True)), grid_coords(chosen)
+    )
+
+
+def _grid_of(files: Files) -> Grid:
+    with tempfile.TemporaryDirectory(prefix="dco-") as scratch:
+        label, dataset = next(open_files(files, Path(scratch)))
+        with dataset:
+            axes = with_horizontal_axes(dataset, label)
+    lat, lon = axes["latitude"].values, axes["longitude"].values
+    if len(lat) * len(lon) > MAX_POINTS:
+        raise DcoError(f"The grid of {label} has more than the limit of {MAX_POINTS:,} points.")
+    # The file's own longitudes are kept where they can be, so that the forecast lines up with it.
+    return Grid.of(np.unique(lat), lon) if (np.diff(lon) > 0).all() else Grid.ordered(lat, lon)[0]
+
+
+def _at_points(domain: Grid, table: pd.DataFrame) -> Destination:
+    lat, lon, names = (table[column].to_numpy() for column in ("latitude", "longitude", "name"))
+    if not (inside := domain.contains(lat, lon)).all():
+        raise DcoError(f"These points lie outside the model's domain ({domain}): {listing(names[~inside], 6)}.")
+    coords = {
+        "name": xr.Variable("point", names.astype(object), {"long_name": "name of the point"}),
+        "latitude": xr.Variable("point", lat, {"standard_name": "latitude", "units": "degrees_north"}),
+        "longitude": xr.Variable("point", lon, {"standard_name": "longitude", "units": "degrees_east"}),
+    }
+    return Destination(lat, lon, {"point": len(lat)}, coords)

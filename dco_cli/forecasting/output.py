@@ -1,0 +1,109 @@
+"""Forecasts as CF datasets, and as files written a block of times at once."""
+
+from collections.abc import Iterable, Iterator
+from importlib.metadata import version
+from pathlib import Path
+from typing import TextIO
+
+import netCDF4
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from dco_cli.data.files import is_zarr
+from dco_cli.disk import staged
+from dco_cli.errors import DcoError
+from dco_cli.forecasting.destination import Destination
+from dco_cli.runs import Run
+
+_TIME_ENCODING = {"units": "hours since 1970-01-01", "calendar": "proleptic_gregorian", "dtype": "f8"}
+
+
+def forecast_dataset(values: np.ndarray, times: np.ndarray, where: Destination, run: Run, origin: str) -> xr.Dataset:
+    """From (times, targets, points). `origin` is the input's."""
+    data, lead = run.manifest.data, np.array([run.manifest.lead], "timedelta64[ns]")
+    times = times.astype("datetime64[ns]")
+    dims = ("time", "prediction_timedelta", *where.sizes)
+    fields = {
+        channel.name: (dims, values[:, index].reshape(len(times), 1, *where.sizes.values()), channel.attrs())
+        for index, channel in enumerate(data.channels(data.targets))
+    }
+    initial = {"standard_name": "forecast_reference_time", "long_name": "initial time", "axis": "T"}
+    coords = {
+        "time": xr.Variable("time", times, initial, _TIME_ENCODING),
+        "prediction_timedelta": xr.Variable(
+            dims[1], lead, {"standard_name": "forecast_period", "long_name": "lead"}, {"units": "hours", "dtype": "f8"}
+        ),
+        "valid_time": xr.Variable(
+            dims[:2], times[:, None] + lead, {"standard_name": "time", "long_name": "valid time"}, _TIME_ENCODING
+        ),
+    }
+    model = run.manifest.config.model
+    attrs = {
+        "Conventions": "CF-1.8",
+        "title": f"Forecast by the run {run.name}",
+        "source": f"Forecast by {model.name} ({model.preset} preset), trained on: {data.origin}",
+        "history": f"Made by dco {version('dco-cli')}",
+        "input_data": origin,
+        "training_data_fingerprint": data.fingerprint,
+    }
+    dataset = xr.Dataset(fields, coords | where.coords, attrs)
+    for coordinate in dataset.coords.values():
+        coordinate.encoding["_FillValue"] = None
+    return dataset
+
+
+def check_output(path: Path, at_points: bool, inputs: Iterable[Path]) -> None:
+    suffixes = (".csv", ".nc") if at_points else (".nc", ".zarr")
+    if path.suffix.lower() not in suffixes:
+        kind = "points" if at_points else "gridded"
+        raise DcoError(f"Cannot write {path}: a {kind} forecast's file ends in {' or '.join(suffixes)}.")
+    if path.exists() and any(path.samefile(held) for held in inputs):
+        raise DcoError(f"{path} is one of the input files. Give -o another name.")
+    if path.is_dir() and not is_zarr(path) and any(path.iterdir()):
+        raise DcoError(f"{path} is a folder that holds something other than Zarr. Give -o another name.")
+
+
+def write_forecast(parts: Iterator[xr.Dataset], path: Path) -> Path:
+    with staged(path) as aside:
+        if path.suffix.lower() == ".csv":
+            with aside.open("w", encoding="utf-8", newline="") as file:
+                write_csv(parts, file)
+        elif path.suffix.lower() == ".zarr":
+            next(parts).to_zarr(aside, zarr_format=2)
+            for part in parts:
+                part.drop_encoding().to_zarr(aside, append_dim="time", zarr_format=2)
+        else:
+            _write_netcdf(parts, aside)
+    return path
+
+
+def _write_netcdf(parts: Iterator[xr.Dataset], path: Path) -> None:
+    # xarray cannot append along a dimension of a NetCDF file, so later blocks go through netCDF4.
+    try:
+        next(parts).to_netcdf(path, engine="netcdf4", unlimited_dims=["time"])
+        for part in parts:
+            with netCDF4.Dataset(path, "a") as file:
+                start = len(file.dimensions["time"])
+                for name, variable in part.variables.items():
+                    if "time" in variable.dims:
+                        file[str(name)][start:] = xr.conventions.encode_cf_variable(variable).values
+    except RuntimeError as error:
+        if "NetCDF" in str(error):  # how the library reports a full disk
+            raise OSError(f"{error}. The disk may be full") from error
+        raise
+
+
+def write_csv(parts: Iterable[xr.Dataset], file: TextIO) -> None:
+    """One row for each initial time and point."""
+    for index, part in enumerate(parts):
+        table = part.to_dataframe(["time", "prediction_timedelta", "point"]).reset_index()
+        table["lead_hours"] = table["prediction_timedelta"] / pd.Timedelta(hours=1)
+        table["name"] = as_text(table["name"])
+        columns = ["name", "latitude", "longitude", "time", "lead_hours", "valid_time", *part.data_vars]
+        table[columns].to_csv(file, header=index == 0, index=False, date_format="%Y-%m-%dT%H:%M", lineterminator="\n")
+
+
+def as_text(cells: pd.Series) -> pd.Series:
+    """A leading apostrophe keeps a spreadsheet from running a cell as a formula."""
+    return cells.str.replace(r"^(?=[=+\-@\t\r])", "'", regex=True)

@@ -1,0 +1,95 @@
+"""Lists of points, as people save them."""
+
+import csv
+import re
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from dco_cli.errors import DcoError, listing
+from dco_cli.workspace import Location
+
+MAX_POINTS = 10_000_000
+_HEADERS = {
+    "latitude": ("lat", "latitude"),
+    "longitude": ("lon", "long", "lng", "longitude"),
+    "name": ("name", "station", "stationname", "site", "city", "place", "location", "id", "stationid"),
+}
+_HEMISPHERES = {"latitude": "NS", "longitude": "EW"}
+
+
+def read_points(source: Location | pd.DataFrame) -> pd.DataFrame:
+    """Columns `name`, `latitude` and `longitude`. Points without a name are numbered from 1."""
+    label = "The points table" if isinstance(source, pd.DataFrame) else str(source)
+    table = source.reset_index(drop=True) if isinstance(source, pd.DataFrame) else _read_csv(Path(source))
+    if not 0 < len(table) <= MAX_POINTS:
+        raise DcoError(f"{label} has {len(table):,} points. Give from 1 to {MAX_POINTS:,}.")
+    points = {}
+    for axis, limit in (("latitude", 90), ("longitude", 360)):
+        columns = [column for column in table if _plain(column) in _HEADERS[axis]]
+        if len(columns) != 1:
+            raise DcoError(f"{label} needs one column called {axis}. Its columns: {listing(table)}.")
+        points[axis] = _degrees(table[columns[0]], axis)
+        if len(wrong := table.index[~(np.abs(points[axis]) <= limit)]):
+            raise DcoError(
+                f"{label}, row {wrong[0]}: '{table.at[wrong[0], columns[0]]}' is not a {axis}. "
+                f"Give decimal degrees from -{limit} to {limit}."
+            )
+    named = [column for header in _HEADERS["name"] for column in table if _plain(column) == header]
+    names = table[named[0]].astype(str).str.strip().to_numpy() if named else np.arange(1, len(table) + 1).astype(str)
+    return pd.DataFrame({"name": names, **points})
+
+
+def _plain(header: object) -> str:
+    """`Latitude (deg)` and `lat_deg` as `latitude` and `lat`."""
+    words = re.sub(r"[(\[].*|_deg(rees)?$", "", str(header).strip().lower())
+    return re.sub("[^a-z]", "", words)
+
+
+def _read_csv(path: Path) -> pd.DataFrame:
+    """Text cells, indexed by line number, from the header on: a title may stand above it."""
+    try:
+        lines = path.read_text(encoding="utf-8-sig").split("\n")
+    except OSError as error:
+        raise DcoError(f"Cannot read {path}: {error.strerror}.") from None
+    except UnicodeDecodeError:
+        raise DcoError(f"{path} is not UTF-8 text. Save it as 'CSV UTF-8'.") from None
+    for number, line in enumerate(lines[:50]):
+        for separator in ",;\t|":
+            cells = {_plain(cell) for cell in line.split(separator)}
+            if all(cells & set(_HEADERS[axis]) for axis in _HEMISPHERES):
+                return _table(path, lines, number, separator)
+    raise DcoError(f"{path} has no header with latitude and longitude. Start it with a line such as: name,lat,lon")
+
+
+def _table(path: Path, lines: list[str], header: int, separator: str) -> pd.DataFrame:
+    reader = csv.reader((f"{line}\n" for line in lines[header:]), delimiter=separator, skipinitialspace=True)
+    try:
+        columns = next(reader)
+        numbered = ((header + reader.line_num, row) for row in reader)
+        rows = {number: row for number, row in numbered if "".join(row).strip()}
+    except csv.Error as error:
+        raise DcoError(f"{path}, row {header + reader.line_num}: {error}.") from None
+    while not columns[-1].strip():
+        columns.pop()
+    for number, row in rows.items():
+        if "".join(row[len(columns) :]).strip():
+            raise DcoError(
+                f"{path}, row {number}, has more cells than the header. Put quotes round names or numbers "
+                f"that hold '{separator}'."
+            )
+        row[:] = (row + [""] * len(columns))[: len(columns)]
+    return pd.DataFrame(list(rows.values()), list(rows), columns, dtype=object)
+
+
+def _degrees(cells: pd.Series, axis: str) -> np.ndarray:
+    """From `-3.7`, `-3,7` or `3.7° W`. NaN where a cell is none of these."""
+    degrees = pd.to_numeric(cells, errors="coerce").to_numpy(float, copy=True)
+    letters = _HEMISPHERES[axis]
+    for index in np.flatnonzero(np.isnan(degrees)):
+        text = str(cells.iloc[index]).strip().upper().replace("\u2212", "-").replace(",", ".")
+        match = re.fullmatch(rf"([+-]?)(\d+\.?\d*)\s*°?\s*([{letters}]?)", text)
+        if match and not (match[1] and match[3]):
+            degrees[index] = float(match[1] + match[2]) * (-1 if match[3] == letters[1] else 1)
+    return degrees

@@ -1,0 +1,121 @@
+"""What a file, a data set, a run or the work folder holds, as plain values."""
+
+from pathlib import Path
+from typing import Any
+
+from dco_cli.data.files import Files
+from dco_cli.data.series import open_series
+from dco_cli.data.variables import Channel
+from dco_cli.manifests import DataManifest, RunManifest, kind_of
+from dco_cli.times import commonest_gap, format_duration, format_span, format_time
+from dco_cli.workspace import MANIFEST, Location, Workspace
+
+
+def inspect(
+    thing: Files | None = None, *, member: str | int | None = None, workdir: Location | None = None
+) -> dict[str, Any]:
+    """Describe a run or a data set by name or folder, or files, or with nothing the work folder."""
+    space = Workspace(workdir)
+    if thing is None:
+        return _workspace(space)
+    if isinstance(thing, str | Path):
+        named = [path for shelf in (space.runs, space.data) for path in shelf.finished() if path.name == thing]
+        for path in [Path(thing)] if Path(thing).exists() else named:
+            if (path / MANIFEST).is_file():
+                return _run(path) if kind_of(path) == "run" else _data_set(path)
+    return _files(thing, member)
+
+
+def _channels(channels: list[Channel]) -> list[dict[str, str]]:
+    return [{"name": c.name, "units": c.units, "long_name": c.long_name} for c in channels]
+
+
+def _files(files: Files, member: str | int | None) -> dict[str, Any]:
+    with open_series(files, member) as series:
+        rows = []
+        for name, channel in series.channels.items():
+            times = series.times(name)
+            rows.append(
+                {
+                    "name": name,
+                    "units": channel.units,
+                    "times": len(times),
+                    "step": format_duration(commonest_gap(times)) if len(times) > 1 else None,
+                    "period": format_span(times) if len(times) else "static",
+                    "grid": "; ".join(map(str, series.grids(name))),
+                }
+            )
+        return {"kind": "files", "origin": series.origin, "channels": rows}
+
+
+def _data_set(path: Path) -> dict[str, Any]:
+    data = DataManifest.load(path)
+    return {
+        "kind": "data set",
+        "name": path.resolve().name,
+        "path": str(path),
+        "origin": data.origin,
+        "fingerprint": data.fingerprint,
+        "grid": str(data.grid),
+        "step": format_duration(data.step),
+        "times": data.time_count,
+        **{key: format_time(getattr(data, key)) for key in ("start", "val_from", "test_from", "end")},
+        "inputs": data.inputs,
+        "targets": data.targets,
+        "static": data.static_inputs,
+    }
+
+
+def _run(path: Path) -> dict[str, Any]:
+    run = RunManifest.load(path)
+    data, model, best = run.data, run.config.model, run.best
+    scores = [
+        {
+            "name": channel.name,
+            "units": channel.units,
+            "validation_rmse": best.rmse[channel.name],
+            "persistence_rmse": best.persistence_rmse[channel.name],
+        }
+        for channel in data.channels(data.targets)
+        if best
+    ]
+    return {
+        "kind": "run",
+        "name": path.resolve().name,
+        "path": str(path),
+        "model": model.name,
+        "preset": model.preset,
+        "parameters": run.parameters,
+        "lead": format_duration(run.lead),
+        "data": run.data_name,
+        "truth": run.truth_name,
+        "origin": data.origin,
+        "fingerprint": data.fingerprint,
+        "steps": run.steps_done,
+        "best_step": best and best.step,
+        "validation_windows": best and best.windows,
+        "grid": str(data.grid),
+        "step": format_duration(data.step),
+        "needs": f"the inputs at two times, {format_duration(data.step)} apart, on any grid that covers this one",
+        "stored_static": data.static_inputs,
+        "inputs": _channels(data.channels(data.changing_inputs)),
+        "targets": scores,
+    }
+
+
+def _workspace(space: Workspace) -> dict[str, Any]:
+    def rows(described: list[dict[str, Any]], *keys: str) -> list[dict[str, Any]]:
+        return [{key: item[key] for key in keys} for item in described]
+
+    return {
+        "kind": "work folder",
+        "path": str(space.root),
+        "unfinished_data_sets": space.data.unfinished(),
+        "unfinished_runs": space.runs.unfinished(),
+        "data_sets": rows(
+            [_data_set(path) for path in space.data.finished()], "name", "grid", "step", "times", "origin"
+        ),
+        "runs": rows(
+            [_run(path) for path in space.runs.finished()], "name", "model", "preset", "lead", "data", "steps"
+        ),
+    }
