@@ -13,9 +13,10 @@ if TYPE_CHECKING:
     from dco_cli.evaluation.plots import plot
     from dco_cli.forecasting.forecast import forecast
     from dco_cli.inspection import inspect
+    from dco_cli.study.reproduce import reproduce
     from dco_cli.training.train import train
 
-__all__ = ["DcoError", "demo", "evaluate", "features", "forecast", "inspect", "plot", "prepare", "train"]
+__all__ = ["DcoError", "demo", "evaluate", "features", "forecast", "inspect", "plot", "prepare", "reproduce", "train"]
 
 # Each is imported when first used: PyTorch and xarray take seconds, and `dco --help` needs neither.
 _HOMES = {
@@ -26,6 +27,7 @@ _HOMES = {
     "inspect": "inspection",
     "plot": "evaluation.plots",
     "prepare": "data.prepare",
+    "reproduce": "study.reproduce",
     "train": "training.train",
 }
 

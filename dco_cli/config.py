@@ -26,7 +26,12 @@ class ModelConfig(_Section):
     states: Literal["both", "apart"] = "both"
     output: Literal["change", "field"] = "change"
 
+    # The ablations.
+    location: Literal["hybrid", "fourier", "plain"] = "hybrid"
     imfs: int = Field(DEFAULT_IMFS, ge=0, le=MAX_IMFS)
+    scattering: bool = False  # wavelet scattering joins each state, in place of its IMFs
+    coupled: bool = True  # if not, phi depends on y alone
+
     width: int = Field(64, ge=4, le=4096)
     depth: int = Field(4, ge=1, le=64)
     key_width: int = Field(4, ge=1, le=512)

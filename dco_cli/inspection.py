@@ -112,6 +112,7 @@ def _workspace(space: Workspace) -> dict[str, Any]:
         "path": str(space.root),
         "unfinished_data_sets": space.data.unfinished(),
         "unfinished_runs": space.runs.unfinished(),
+        "studies": [path.name for path in space.studies.finished()],
         "data_sets": rows(
             [_data_set(path) for path in space.data.finished()], "name", "grid", "step", "times", "origin"
         ),

@@ -102,3 +102,4 @@ class Workspace:
         self.root = Path(root or os.environ.get("DCO_WORKDIR") or "dco-work").expanduser()
         self.data = Shelf(self.root / "data", "data set", "dco prepare")
         self.runs = Shelf(self.root / "runs", "run", "dco train")
+        self.studies = Shelf(self.root / "studies", "study", "dco reproduce")

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from dco_cli.cli import demo, evaluate, features, forecast, inspect, plot, prepare, train
+from dco_cli.cli import demo, evaluate, features, forecast, inspect, plot, prepare, reproduce, train
 from dco_cli.cli.console import fail, showing_progress
 from dco_cli.errors import DcoError
 
@@ -18,7 +18,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
-for module in (demo, prepare, features, train, evaluate, forecast, inspect, plot):
+for module in (demo, prepare, features, train, evaluate, forecast, inspect, plot, reproduce):
     app.command(module.__name__.rpartition(".")[2], epilog=f"\b\nExample:\n  {module.EXAMPLE}")(module.command)
 
 

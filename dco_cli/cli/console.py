@@ -46,7 +46,11 @@ def show_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
         table.add_column(title, justify="right" if is_numeric else "left")
     for row in rows:
         table.add_row(*map(cell, row))
-    Console(width=10_000, **_PLAIN).print(table)
+    console = Console(width=10_000, **_PLAIN)
+    with console.capture() as capture:
+        console.print(table)
+    for line in capture.get().splitlines():
+        console.file.write(f"{line.rstrip()}\n")
 
 
 def show_facts(facts: Mapping[str, object]) -> None:

@@ -8,7 +8,7 @@ EXAMPLE = "dco demo"
 
 
 def command(workdir: Workdir = None) -> None:
-    """Run the whole job, offline, on a bundled sample of simulated weather."""
+    """Run the whole job offline, on simulated weather."""
     result = dco_cli.demo(workdir=workdir)
     show_scores(result.scores)
     say(f"\nMaps of the simulated truth, the forecast and its error: {result.map}")

@@ -24,7 +24,10 @@ def command(
     json: Json = False,
     workdir: Workdir = None,
 ) -> None:
-    """Score runs beside persistence, climatology and a local linear regression."""
+    """Score runs beside the simple baselines.
+
+    These are persistence, climatology and a local linear regression.
+    """
     from dco_cli.evaluation.records import score_records
 
     scores = dco_cli.evaluate(runs, split=split, truth=truth, data=data, device=device, workdir=workdir)

@@ -21,7 +21,10 @@ def command(
     json: Json = False,
     workdir: Workdir = None,
 ) -> None:
-    """Say what files hold as dco reads them, what a run needs as input, or what the work folder holds."""
+    """Describe files, a data set, a run or the work folder.
+
+    Files are shown as dco reads them. A run says what input it needs.
+    """
     facts = dco_cli.inspect(
         things[0] if things and len(things) == 1 else things or None, member=member, workdir=workdir
     )

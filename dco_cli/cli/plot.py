@@ -26,7 +26,7 @@ def command(
     ] = None,
     workdir: Workdir = None,
 ) -> None:
-    """Draw a run's maps or learning curves, or the fields of a file."""
+    """Draw a run's maps or learning curves, or a file's fields."""
     path = dco_cli.plot(
         thing, kind=kind, channels=channels, time=time, truth=truth, data=data, output=output, workdir=workdir
     )

@@ -11,7 +11,9 @@ EXAMPLE = "dco train --model dco --lead 9h\n  dco train --data upper --lead 6h -
 
 
 def command(
-    model: Annotated[str | None, Option(help="The operator. Default: dco.")] = None,
+    model: Annotated[
+        str | None, Option(help="dco (the default), deeponet, mionet, loca, ipot, oformer or fno.")
+    ] = None,
     lead: Annotated[str | None, Option(help="How far ahead to forecast, such as 9h. Default: one step.")] = None,
     data: Data = None,
     name: Annotated[str | None, Option(help="What to call the run.")] = None,

@@ -8,7 +8,7 @@ from dco_cli.errors import DcoError
 from dco_cli.times import format_span, format_time, year_start
 
 Split = Literal["train", "val", "test"]
-PERIOD_NAMES = {"train": "training", "val": "validation", "test": "test"}
+PERIOD_NAMES: dict[Split, str] = {"train": "training", "val": "validation", "test": "test"}
 Boundaries = tuple[np.datetime64, np.datetime64]
 
 

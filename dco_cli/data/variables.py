@@ -62,7 +62,7 @@ QUANTITIES = {quantity.name: quantity for quantity in [
              "v_component_of_wind va vwnd vgrd"),
     Quantity("q", "levels", "kg kg-1", (-0.01, 0.1), "Specific humidity", "specific_humidity",
              "specific_humidity hus shum spfh"),
-    Quantity("r", "levels", "%", (-50, 300), "Relative humidity", "relative_humidity",
+    Quantity("r", "levels", "%", (-50, 1e5), "Relative humidity", "relative_humidity",
              "relative_humidity hur rhum rh"),
     Quantity("t2m", "surface", "K", (150, 350), "2 m temperature", "air_temperature",
              "2m_temperature 2t tas var_2t tmp2m tmp_2maboveground"),

@@ -1,10 +1,12 @@
 """Drawing one field on a map, with coastlines."""
 
+import textwrap
 from functools import cache
 from importlib.resources import files
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.figure import Figure
 from PIL import Image
 
 from dco_cli.data.grid import Grid
@@ -23,6 +25,16 @@ def _land() -> np.ndarray:
 def plain(text: str) -> str:
     """Keep matplotlib from reading users' text as mathematics."""
     return text.replace("$", r"\$")
+
+
+def titled_figure(rows: int, columns: int, title: str, origin: str, size: tuple[float, float] = (5.2, 2.5)) -> Figure:
+    figure = Figure((size[0] * columns, size[1] * rows + 0.7), layout="constrained")
+    lines = textwrap.wrap(title, int(11 * size[0] * columns)) + textwrap.wrap(
+        f"Data: {origin}", int(11 * size[0] * columns)
+    )
+    figure.suptitle(plain("\n".join(lines)), fontsize=11)
+    figure.subplots(rows, columns)
+    return figure
 
 
 def colour_range(fields: np.ndarray, centred: bool) -> tuple[float, float]:
@@ -53,6 +65,8 @@ def draw_map(
         axes.contour(lon, lat, land, [0.5], colors="black", linewidths=0.4)
     axes.set(xlim=(west, east), ylim=(south, north), aspect=1 / np.cos(np.deg2rad((south + north) / 2)))
     axes.set_title(plain(title), fontsize=10)
+    if east - west > 300:
+        axes.set_xticks([x for x in range(-180, 361, 60) if west <= x <= east])
     axes.tick_params(labelsize=7)
     axes.xaxis.set_major_formatter(lambda x, _: f"{abs((x + 180) % 360 - 180):g}°{'W' if x % 360 > 180 else 'E'}")
     axes.yaxis.set_major_formatter(lambda y, _: f"{abs(y):g}°{'S' if y < 0 else 'N'}")

@@ -1,6 +1,5 @@
 """Figures: a run's maps and learning curves, and the fields of a forecast file."""
 
-import textwrap
 from collections.abc import Iterable
 from datetime import datetime
 from pathlib import Path
@@ -17,7 +16,7 @@ from dco_cli.data.truth import truth_positions
 from dco_cli.data.variables import parse_channels
 from dco_cli.disk import staged, unused_path
 from dco_cli.errors import DcoError, listing
-from dco_cli.evaluation.maps import colour_range, draw_map, is_signed, plain
+from dco_cli.evaluation.maps import colour_range, draw_map, is_signed, plain, titled_figure
 from dco_cli.evaluation.scores import mean_square
 from dco_cli.runs import LOG, Places, Run
 from dco_cli.times import format_duration, format_span, format_time, parse_time
@@ -75,28 +74,26 @@ def _position(times: np.ndarray, at: np.datetime64 | None, what: str) -> int:
     return len(times) - 1 if at is None else int(np.searchsorted(times, at))
 
 
-def _figure(rows: int, columns: int, title: str, origin: str, size: tuple[float, float] = (5.2, 2.5)) -> Figure:
-    figure = Figure((size[0] * columns, size[1] * rows + 0.7), layout="constrained")
-    lines = textwrap.wrap(title, int(11 * size[0] * columns)) + textwrap.wrap(
-        f"Data: {origin}", int(11 * size[0] * columns)
-    )
-    figure.suptitle(plain("\n".join(lines)), fontsize=11)
-    figure.subplots(rows, columns)
-    return figure
+def forecast_and_truth(
+    run: Run, data: DataSet, truth: DataSet, window: np.ndarray, names: list[str]
+) -> tuple[np.ndarray, np.ndarray]:
+    """For one window, (1, 3): each (names, rows, columns) on the grid of `truth`."""
+    observed = truth.read(names, truth_positions(data, truth, window))[0]
+    times, fields, local = next(data.window_blocks(data.manifest.changing_inputs, window))
+    values = run.predict(times, fields, local[:, :2], Places(run.model, *truth.grid.points()))
+    return values[0, [data.manifest.targets.index(name) for name in names]].reshape(observed.shape), observed
 
 
 def _run_maps(run: Run, data: DataSet, truth: DataSet, names: list[str], at: np.datetime64 | None) -> Figure:
     windows = data.windows("test", run.manifest.lead)
     window = windows[[_position(data.times[windows[:, 1]], at, "the test period's initial times")]]
-    observed = truth.read(names, truth_positions(data, truth, window))[0]
-    times, fields, local = next(data.window_blocks(data.manifest.changing_inputs, window))
-    values = run.predict(times, fields, local[:, :2], Places(run.model, *truth.grid.points()))
-    predicted = dict(zip(data.manifest.targets, values.reshape(-1, *truth.grid.shape), strict=True))
-    title = f"{run.name}: {format_duration(run.manifest.lead)} ahead from {format_time(times[1])} (test period)"
-    figure = _figure(len(names), 3, title, truth.manifest.origin)
+    predicted, observed = forecast_and_truth(run, data, truth, window, names)
+    start = format_time(data.times[window[0, 1]])
+    title = f"{run.name}: {format_duration(run.manifest.lead)} ahead from {start} (test period)"
+    figure = titled_figure(len(names), 3, title, truth.manifest.origin)
     panels = iter(figure.axes)
-    for channel, true in zip(data.manifest.channels(names), observed, strict=True):
-        ours, limits = predicted[channel.name], colour_range(true, is_signed(channel))
+    for channel, ours, true in zip(data.manifest.channels(names), predicted, observed, strict=True):
+        limits = colour_range(true, is_signed(channel))
         draw_map(next(panels), true, truth.grid, f"{channel.name} truth", channel, limits)
         draw_map(next(panels), ours, truth.grid, f"{channel.name} forecast", channel, limits)
         label = f"{channel.name} forecast minus truth, RMSE {np.sqrt(mean_square(ours - true, truth.grid)):.3g}"
@@ -111,7 +108,7 @@ def _file_maps(path: Path, channels: str | Iterable[str] | None, at: np.datetime
         grid, times = next(iter(series.grids(names[0]))), series.shared_times(names)
         when = times[[_position(times, at, "the file's valid times")]] if len(times) else None
         title = path.name if when is None else f"{path.name}, valid at {format_time(when[0])}"
-        figure = _figure(len(names), 1, title, series.origin, (10, 4.6))
+        figure = titled_figure(len(names), 1, title, series.origin, (10, 4.6))
         for axes, channel in zip(figure.axes, (series.channels[name] for name in names), strict=True):
             field = np.ma.masked_invalid(series.read([channel], when, grid, allow_nan=True)[0, 0])
             limits = colour_range(field.compressed(), is_signed(channel)) if field.count() else (0, 1)
@@ -123,7 +120,7 @@ def _learning_curves(run: Run, names: list[str]) -> Figure:
     manifest, log = run.manifest, pd.read_csv(run.path / LOG)
     columns = min(3, len(names) + 1)
     title = f"{run.name}: learning curves at {format_duration(manifest.lead)}"
-    figure = _figure(-(-(len(names) + 1) // columns), columns, title, manifest.data.origin, (4.6, 3.2))
+    figure = titled_figure(-(-(len(names) + 1) // columns), columns, title, manifest.data.origin, (4.6, 3.2))
     loss, *panels = figure.axes
     loss.plot(log["step"], log["train_loss"], label="training")
     loss.plot(log["step"], log["val_loss"], label="validation")

@@ -73,8 +73,7 @@ def _parts(run: Run, series: Series, times: np.ndarray, where: Destination) -> I
     fitting = max(1, int(BLOCK_BYTES // (4 * len(data.targets) * places.count)))
     with track("Forecasting", len(times)) as advance:
         for block in blocks(len(times), min(block_length(len(channels), data.grid), fitting)):
-            dates, pairs = np.unique(np.stack([times[block] - data.step, times[block]], 1), return_inverse=True)
-            dates = dates.astype("datetime64[s]")
+            dates, pairs = np.unique(times[block, None] - np.array([data.step, 0], "m8[s]"), return_inverse=True)
             try:
                 fields = series.read(channels, dates, data.grid)
             except MissingValuesError as error:

@@ -7,8 +7,8 @@ from torch import Tensor, nn
 
 from dco_cli.config import ModelConfig, Settings
 from dco_cli.models.coupling import couple_all, couple_near
-from dco_cli.models.layers import FlatNetwork, SphereNetwork
-from dco_cli.models.location import HybridEncoder
+from dco_cli.models.layers import FLAT_TRAINING, FlatNetwork, SphereNetwork, query_mlp
+from dco_cli.models.location import PlaceFeatures
 from dco_cli.models.operator import Latent, Operator, Sizes, Views
 from dco_cli.models.queries import Queries, slot_table
 
@@ -16,13 +16,13 @@ from dco_cli.models.queries import Queries, slot_table
 class DCO(Operator):
     """Equation 2. With the states apart, k sees u_t and v sees u_{t-1}; otherwise they share one network."""
 
+    title = "DCO"
     uses_emd = True
 
     @classmethod
     def defaults(cls, model: dict[str, Any], has_truth: bool) -> Settings:
         if model["slots"] == "global":
-            sizes = {"width": 128, "depth": 2, "key_width": 32, "slot_count": 128}
-            return {"model": sizes, "training": {"learning_rate": 1e-3}}
+            return {"model": {"width": 128, "depth": 2, "key_width": 32, "slot_count": 128}, "training": FLAT_TRAINING}
         # A softmax stays within its values, so detail finer than the grid needs several at each anchor.
         return {"model": {"slot_count": 2 if has_truth else 1}}
 
@@ -30,25 +30,40 @@ class DCO(Operator):
         super().__init__(config, sizes)
         self.anchored = config.slots == "anchored"
         # The paper's outputs share their values. Changes of different variables could not.
-        value_heads = 1 if not self.anchored and config.output == "field" else sizes.outputs
-        self.split = [config.key_width * config.slot_count * sizes.outputs, config.slot_count * value_heads]
-        outputs = self.split if sizes.views == 2 else [sum(self.split)]
-        self.networks = nn.ModuleList(map(self._network, outputs))
-        self.psi = HybridEncoder(sizes, 32 if self.anchored else config.width, config.key_width)
-        self.value_offsets = None if self.anchored else nn.Parameter(torch.randn(value_heads, config.slot_count))
+        heads = 1 if not self.anchored and config.output == "field" else sizes.outputs
+        self.split = keys, values = [config.key_width * config.slot_count * sizes.outputs, config.slot_count * heads]
+        if config.coupled:
+            outputs = self.split if sizes.views == 2 else [keys + values]
+            self.networks = nn.ModuleList(self._network(sizes.channels, count) for count in outputs)
+        else:
+            # v gets both states, so that the ablation takes away the coupling and no information.
+            self.networks = nn.ModuleList([self._network(sizes.all_channels, values)])
+            self.fixed_keys = nn.Parameter(0.3 * torch.randn(1, keys, *(sizes.grid.shape if self.anchored else ())))
+        place = PlaceFeatures(sizes, config.location)
+        self.psi = nn.Sequential(
+            place, query_mlp(place.width, 32 if self.anchored else config.width, config.key_width, 2)
+        )
+        if not self.anchored:
+            # Biases, drawn wide, so that the slots differ from the first step.
+            self.key_offsets = nn.Parameter(torch.randn(keys) / config.key_width**0.5)
+            self.value_offsets = nn.Parameter(torch.randn(heads, config.slot_count))
 
-    def _network(self, outputs: int) -> nn.Module:
-        config, sizes = self.config, self.sizes
+    def _network(self, channels: int, outputs: int) -> nn.Module:
+        config, grid = self.config, self.sizes.grid
         if self.anchored:
-            return SphereNetwork(sizes.grid, sizes.channels, config.width, outputs, config.depth, config.dropout)
-        return FlatNetwork(sizes.channels * sizes.grid.size, config.width, outputs, config.depth)
+            return SphereNetwork(grid, channels, config.width, outputs, config.depth, config.dropout)
+        return FlatNetwork(channels * grid.size, config.width, outputs, config.depth)
 
     def encode(self, views: Views) -> Latent:
-        parts = [network(view) for network, view in zip(self.networks, views, strict=True)]
-        keys, values = parts if len(parts) == 2 else parts[0].split(self.split, 1)
+        if self.config.coupled:
+            parts = [network(view) for network, view in zip(self.networks, views, strict=True)]
+            keys, values = parts if len(parts) == 2 else parts[0].split(self.split, 1)
+        else:
+            values = self.networks[0](torch.cat(views, 1))
+            keys = self.fixed_keys.expand(len(values), *self.fixed_keys.shape[1:])
         width, slots, outputs = self.config.key_width, self.config.slot_count, self.sizes.outputs
-        if self.value_offsets is not None:
-            values = values.unflatten(1, (-1, slots)) + self.value_offsets
+        if not self.anchored:
+            keys, values = keys + self.key_offsets, values.unflatten(1, (-1, slots)) + self.value_offsets
             return keys.unflatten(1, (outputs, slots, width)), values.expand(-1, outputs, -1)
         keys = keys.float().unflatten(1, (width, slots, outputs)).movedim(0, 2)
         return slot_table(keys), slot_table(values.float().unflatten(1, (slots, outputs)).movedim(0, 1))

@@ -19,13 +19,14 @@ from dco_cli.models.layers import Halo
 from dco_cli.models.operator import Latent, Sizes, Views
 from dco_cli.models.queries import Queries, Taps, slot_table
 from dco_cli.models.registry import operator_class
+from dco_cli.models.scattering import ANGLES, Scattering
 from dco_cli.models.sun import SUN_MAPS, sun_maps
 
 MAX_PARAMETERS = 500_000_000
 _PLACE_MAPS = 3
 # IMFs jump by a tenth or more under noise far below the data's precision. Kept faint, they cannot shake
 # the forecast, and the network can still amplify what it finds reliable in them.
-_IMF_GAIN = 1.0
+_IMF_GAIN = 0.1
 
 
 @dataclass(frozen=True)
@@ -90,10 +91,12 @@ class Forecaster(nn.Module):
         self.register_buffer("static", torch.zeros(static, *task.grid.shape))
         query_fields = 2 * len(task.truth_static)
         self.register_buffer("query_fields", torch.zeros(query_fields, *(task.truth_grid or task.grid).shape))
+        self.scattering = Scattering(task.grid.shape) if config.scattering else None
+        modes = ANGLES if config.scattering else config.imfs
         if config.states == "both":
-            views, maps = 1, channels * (3 + 2 * config.imfs) + static + _PLACE_MAPS + SUN_MAPS
+            views, maps = 1, channels * (3 + 2 * modes) + static + _PLACE_MAPS + SUN_MAPS
         else:
-            views, maps = 2, channels * (1 + config.imfs) + static
+            views, maps = 2, channels * (1 + modes) + static
         sizes = Sizes(task.grid, views, maps, len(task.targets), query_fields)
         self.operator = operator_class(config.name)(config, sizes)
 
@@ -157,21 +160,32 @@ class Forecaster(nn.Module):
         around = self.halo(fields.permute(0, 2, 3, 1)).permute(0, 3, 1, 2)
         return fields - functional.avg_pool2d(around, 3, 1)
 
+    def _modes(self, standard: Tensor, imfs: Tensor) -> Tensor:
+        """What joins each state in the encoder E of section 4.1: (batch, 2, maps, rows, columns)."""
+        if self.scattering is None:
+            gain = _IMF_GAIN if self.config.slots == "anchored" else 1
+            return imfs[:, :, :, : self.config.imfs].flatten(2, 3).float() * gain
+        height, width = self.task.grid.shape
+        coarse = self.scattering(standard)[..., 1:, :, :].flatten(2, 3)
+        return coarse[..., (torch.arange(height) // 2).clamp(max=height // 2 - 1), :][
+            ..., (torch.arange(width) // 2).clamp(max=width // 2 - 1)
+        ]
+
     def _views(self, states: States) -> Views:
         previous, current = states.fields.unbind(1)
-        imfs = states.imfs[:, :, :, : self.config.imfs].flatten(2, 3).float()
+        standard = (states.fields - self.mean) / self.scale
+        modes = self._modes(standard, states.imfs)
         static = self.static.expand(len(current), -1, -1, -1)
         if self.config.states == "apart":
-            standard = (states.fields - self.mean) / self.scale
-            return tuple(torch.cat([imfs[:, n], standard[:, n], static], 1) for n in (1, 0))
+            return tuple(torch.cat([modes[:, n], standard[:, n], static], 1) for n in (1, 0))
         task = self.task
         sun = sun_maps(states.seconds, task.grid, task.step_s, task.lead_s)
         place = np.broadcast_to(_place_maps(task.grid), (len(current), _PLACE_MAPS, *task.grid.shape))
         maps = [
-            (current - self.mean) / self.scale,
+            standard[:, 1],
             (current - previous) / self.tendency_scale,
             self._detail(current) / self.detail_scale,
-            imfs.flatten(1, 2) * _IMF_GAIN,
+            modes.flatten(1, 2),
             static,
             torch.from_numpy(np.concatenate([sun, place], 1)).to(current.device),
         ]

@@ -14,6 +14,19 @@ def mlp(inputs: int, width: int, outputs: int, hidden_layers: int) -> nn.Sequent
     return nn.Sequential(*layers, nn.Linear(width, outputs))
 
 
+def query_mlp(inputs: int, width: int, outputs: int, hidden_layers: int) -> nn.Sequential:
+    """With He's initialisation. PyTorch's shrinks the signal at each layer, so all places would start alike."""
+    network = mlp(inputs, width, outputs, hidden_layers)
+    for layer in network:
+        if isinstance(layer, nn.Linear):
+            nn.init.kaiming_normal_(layer.weight)
+    return network
+
+
+# Most of a step of a flat network goes on updating its first layer, however few the samples.
+FLAT_TRAINING = {"learning_rate": 1e-3, "batch_size": 16}
+
+
 class FlatNetwork(nn.Module):
     """A fully connected network over whole flattened maps."""
 

@@ -1,13 +1,13 @@
 """Encodings of the query's place (section 4.2 of the paper)."""
 
 import math
+from typing import Literal
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from dco_cli.data.grid import Grid
-from dco_cli.models.layers import mlp
 from dco_cli.models.operator import Sizes
 from dco_cli.models.queries import Queries, unit_vectors
 
@@ -21,6 +21,11 @@ def even_points(grid: Grid, count: int) -> tuple[np.ndarray, np.ndarray]:
     breadth_deg = 360 if grid.wraps else grid.lon[-1] - grid.lon[0]
     lat_deg = np.rad2deg(np.arcsin(low + (high - low) * ranks / count))
     return lat_deg, grid.lon[0] + breadth_deg * (ranks * (5**0.5 - 1) / 2 % 1)
+
+
+def grid_units(grid: Grid) -> Tensor:
+    """(points, 3): the unit vector of every grid point, row by row."""
+    return torch.tensor(unit_vectors(*grid.points()), dtype=torch.float32)
 
 
 class Frame(nn.Module):
@@ -52,35 +57,54 @@ class FourierFeatures(nn.Module):
         directions = unit_vectors(*even_points(_GLOBE, 2 * count))[count:]
         self.register_buffer("frequencies", torch.tensor(directions.T * sizes, dtype=torch.float32).contiguous())
 
+    def phases(self, unit: Tensor) -> Tensor:
+        with torch.autocast(unit.device.type, enabled=False):
+            return 2 * math.pi * self.frame(unit) @ self.frequencies
+
     def forward(self, unit: Tensor) -> Tensor:
         """(points, 3) to (points, 2 * count)"""
-        with torch.autocast(unit.device.type, enabled=False):
-            phase = 2 * math.pi * self.frame(unit) @ self.frequencies
+        phase = self.phases(unit)
         return torch.cat([phase.cos(), phase.sin()], -1)
 
 
-class HybridEncoder(nn.Module):
-    """psi(y) = g(a + b), where a is the normalised RBF at reference points times W1, and b is equation 3."""
+class RbfFeatures(nn.Module):
+    """a = [kappa(y, y'_0), ..., kappa(y, y'_n)] W1, the kernel's integral taken over the reference points."""
 
     references: Tensor
 
-    def __init__(self, sizes: Sizes, width: int, outputs: int, references: int = 128, waves: int = 48) -> None:
+    def __init__(self, grid: Grid, count: int, width: int) -> None:
         super().__init__()
-        self.fourier = FourierFeatures(sizes.grid, waves)
-        points = torch.tensor(unit_vectors(*even_points(sizes.grid, references)), dtype=torch.float32)
-        self.register_buffer("references", self.fourier.frame(points))
+        self.frame = Frame(grid)
+        points = torch.tensor(unit_vectors(*even_points(grid, count)), dtype=torch.float32)
+        self.register_buffer("references", self.frame(points))
         # The paper's kernel has unit length. Here that unit is about the gap between reference points.
-        self.sharpness = references / (4 * math.pi if sizes.grid.is_global else 2)
-        self.rbf_weights = nn.Parameter(torch.randn(references, width))
-        self.network = mlp(width + 2 * waves + sizes.query_fields, width, outputs, hidden_layers=2)
+        self.sharpness = count / (4 * math.pi if grid.is_global else 2)
+        self.weights = nn.Parameter(torch.randn(count, width))
 
-    def rbf(self, unit: Tensor) -> Tensor:
-        """kappa(y, y'), its integral taken over the reference points: (points, references)."""
+    def kernel(self, unit: Tensor) -> Tensor:
+        """(points, 3) to (points, references)"""
         with torch.autocast(unit.device.type, enabled=False):
             # The square of y is the same for every reference point, so it cancels.
-            closeness = 2 * self.fourier.frame(unit) @ self.references.T - self.references.square().sum(1)
-            return (self.sharpness * closeness).softmax(-1)
+            closeness = 2 * self.frame(unit) @ self.references.T - self.references.square().sum(1)
+            # Unfloored, the far kernel values are denormal numbers, which a CPU multiplies very slowly.
+            return (self.sharpness * closeness).log_softmax(-1).clamp(min=-30).exp()
+
+    def forward(self, unit: Tensor) -> Tensor:
+        return self.kernel(unit) @ self.weights
+
+
+class PlaceFeatures(nn.Module):
+    """What a network is told of a query, `width` numbers. The hybrid kind is the paper's a joined with b."""
+
+    def __init__(self, sizes: Sizes, kind: Literal["hybrid", "fourier", "plain"]) -> None:
+        super().__init__()
+        grid, waves, rbf_width = sizes.grid, 48, 32
+        parts: dict[str, tuple[list[nn.Module], int]] = {
+            "hybrid": ([RbfFeatures(grid, 128, rbf_width), FourierFeatures(grid, waves)], rbf_width + 2 * waves),
+            "fourier": ([FourierFeatures(grid, waves)], 2 * waves),
+            "plain": ([Frame(grid)], 3),
+        }
+        self.parts, self.width = nn.ModuleList(parts[kind][0]), parts[kind][1] + sizes.query_fields
 
     def forward(self, queries: Queries) -> Tensor:
-        parts = [self.rbf(queries.unit) @ self.rbf_weights, self.fourier(queries.unit), queries.fields]
-        return self.network(torch.cat(parts, -1))
+        return torch.cat([*(part(queries.unit) for part in self.parts), queries.fields], -1)

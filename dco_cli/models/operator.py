@@ -24,11 +24,17 @@ class Sizes:
     outputs: int
     query_fields: int = 0
 
+    @property
+    def all_channels(self) -> int:
+        return self.views * self.channels
+
 
 class Operator(nn.Module, ABC):
     """A query's value never depends on the other queries, and is continuous over the sphere."""
 
+    title: ClassVar[str]
     uses_emd: ClassVar[bool] = False
+    notice: ClassVar[str] = ""  # shown whenever it is trained
 
     def __init__(self, config: ModelConfig, sizes: Sizes) -> None:
         super().__init__()

@@ -55,7 +55,8 @@ class TrainingState:
             {"params": [p for p in model.parameters() if p.ndim > 1], "weight_decay": config.weight_decay},
             {"params": [p for p in model.parameters() if p.ndim <= 1], "weight_decay": 0.0},
         ]
-        self.optimiser = torch.optim.AdamW(groups, config.learning_rate, betas=(0.9, 0.98), fused=True)
+        is_real = not any(parameter.is_complex() for parameter in model.parameters())
+        self.optimiser = torch.optim.AdamW(groups, config.learning_rate, betas=(0.9, 0.98), fused=is_real)
 
     def keep_as_best(self) -> None:
         self.best = {name: tensor.to("cpu", copy=True) for name, tensor in self.average.state_dict().items()}

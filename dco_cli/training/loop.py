@@ -27,7 +27,12 @@ from dco_cli.training.samples import Samples
 
 VALIDATIONS = 20
 _CHECKPOINT_EVERY_S = 240
+_DISK_BYTES_PER_S = 4e8
 _WARM_UP = 0.03
+
+
+class DivergedError(DcoError):
+    """The loss is no longer a number."""
 
 
 def weighted_mse(errors: Tensor, weights: Tensor) -> Tensor:
@@ -56,6 +61,8 @@ def fit(state: TrainingState, config: TrainingConfig, training: Samples, validat
     parameters: list[Tensor] = list(model.parameters())
     averages: list[Tensor] = list(state.average.parameters())
     losses: list[Tensor] = []
+    # Writing the checkpoints of a large model should take no more than about a tenth of the time.
+    worth_saving_s = 10 * 20 * sum(parameter.numel() for parameter in parameters) / _DISK_BYTES_PER_S
     started = time.monotonic() - history.seconds
     saved_s, status = history.seconds, ""
 
@@ -90,7 +97,8 @@ def fit(state: TrainingState, config: TrainingConfig, training: Samples, validat
                 _record(state, scores, float(torch.stack(losses).mean()))
                 losses, status = [], f"validation loss {scores.loss:.4g}"
             advance(share - before, status)
-            if share < 1 and (due or stop.is_set() or history.seconds - saved_s > _CHECKPOINT_EVERY_S):
+            unsaved_s = history.seconds - saved_s
+            if share < 1 and (stop.is_set() or unsaved_s > (worth_saving_s if due else _CHECKPOINT_EVERY_S)):
                 state.save(folder)
                 saved_s = history.seconds
                 if stop.is_set():
@@ -118,7 +126,7 @@ def validate(model: Forecaster, samples: Samples, places: Places, step: int) -> 
 def _record(state: TrainingState, scores: Validation, training_loss: float) -> None:
     history = state.history
     if not math.isfinite(training_loss + scores.loss):
-        raise DcoError(
+        raise DivergedError(
             f"The loss stopped being finite by step {history.step}. Train again with a lower "
             "learning_rate under [training] in a --config file."
         )

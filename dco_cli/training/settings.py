@@ -13,8 +13,8 @@ from dco_cli.models.registry import operator_class
 
 _EPOCHS = 120
 _LEAST_STEPS = 200
-# Grid points times samples: about ten minutes of the default model on a laptop, or on a GPU.
-_MOST_WORK = {"cpu": 1e8, "cuda": 4e9}
+# Grid points times samples: five or ten minutes of the default model on a laptop.
+_MOST_WORK = {"cpu": 6e7, "cuda": 4e9}
 
 
 def complete(chosen: Settings, data: DataSet, windows: int, has_truth: bool, device: torch.device) -> Config:
@@ -27,7 +27,7 @@ def complete(chosen: Settings, data: DataSet, windows: int, has_truth: bool, dev
     suited: Settings = {
         "model": {
             **preset,
-            "imfs": (cached_imfs or [DEFAULT_IMFS])[-1] if operator.uses_emd else 0,
+            "imfs": (cached_imfs or [DEFAULT_IMFS])[-1] if operator.uses_emd and not model["scattering"] else 0,
             # Weeks of data are memorised within a minute without dropout. Years do better with none.
             "dropout": round(float(np.interp(math.log10(windows), [2.5, 3.5], [0.15, 0])), 3),
         },

@@ -1,5 +1,6 @@
 """From a data set to a finished run."""
 
+import math
 import shutil
 from collections.abc import Mapping
 from datetime import timedelta
@@ -165,7 +166,9 @@ def _run(
 ) -> None:
     config, task = manifest.config, Task.of(manifest)
     training = Samples(data, truth, "train", manifest.lead, config.model.imfs)
-    most = max(16, _VALIDATION_POINTS // training.grid.size)
+    # Validation, twenty times over, must not eat a short budget.
+    affordable = 16 * (config.training.minutes or math.inf), (config.training.steps or math.inf) / 10
+    most = max(32, int(min(_VALIDATION_POINTS / training.grid.size, *affordable)))
     validation = Samples(data, truth, "val", manifest.lead, config.model.imfs, most)
     # Two checkpoints at once, each of the weights, their average, its best, and Adam's two moments.
     require_room(folder, 2 * 5 * 4 * manifest.parameters, "Checkpointing this model")
@@ -188,6 +191,8 @@ def _run(
         f"{manifest.parameters:,} parameters, {config.model.imfs} IMFs, {len(training)} windows, "
         f"for {' or '.join(budget)}."
     )
+    if model.operator.notice:
+        log.warning(model.operator.notice)
     fit(state, config.training, training, validation, folder)
 
     history = state.history

@@ -1,0 +1,60 @@
+import sys
+from typing import Annotated
+
+import typer
+from typer import Option
+
+import dco_cli
+from dco_cli.cli.console import say, show_facts
+from dco_cli.cli.options import Data, Device, Overwrite, Workdir, data_names
+
+EXAMPLE = "dco reproduce --data surface --truth surface-large --minutes 60\n  dco reproduce --only table3 --leads 9h"
+
+
+def command(
+    data: Data = None,
+    truth: Annotated[
+        list[str] | None,
+        Option(help="A finer data set, or finer files, of the same times. May be repeated.", autocompletion=data_names),
+    ] = None,
+    minutes: Annotated[float, Option(help="The training time of all runs together.")] = 60,
+    seeds: Annotated[int, Option(help="How many times to train each model.")] = 1,
+    only: Annotated[str | None, Option(help="Some of table3, table4, table5, figure1, figure2, figure3.")] = None,
+    models: Annotated[str | None, Option(help="Such as dco,deeponet,loca,ipot. Default: all.")] = None,
+    presets: Annotated[str | None, Option(help="paper, default, or both, which is the default.")] = None,
+    leads: Annotated[str | None, Option(help="Default: those of 3h,6h,9h,12h that the data allows.")] = None,
+    name: Annotated[str | None, Option(help="What to call the study. Default: the data set's name.")] = None,
+    device: Device = "auto",
+    overwrite: Overwrite = False,
+    dry_run: Annotated[bool, Option("--dry-run", help="Show the plan and its time, and stop.")] = False,
+    yes: Annotated[bool, Option("--yes", "-y", help="Do not ask before starting.")] = False,
+    workdir: Workdir = None,
+) -> None:
+    """Run the paper's study, and write its report.
+
+    The same command resumes a study that was stopped.
+    """
+
+    def review(plan: dict[str, str]) -> None:
+        show_facts(plan)
+        if sys.stdin.isatty() and not (yes or dry_run):
+            typer.confirm("Go ahead?", default=True, abort=True, err=True)
+
+    report = dco_cli.reproduce(
+        data,
+        truth=truth,
+        minutes=minutes,
+        seeds=seeds,
+        only=only,
+        models=models,
+        presets=presets,
+        leads=leads,
+        name=name,
+        device=device,
+        overwrite=overwrite,
+        dry_run=dry_run,
+        review=review,
+        workdir=workdir,
+    )
+    if not dry_run:
+        say(f"\nThe report is at {report}, with its numbers in {report.with_name('results.csv')}")

@@ -1,0 +1,1 @@
+"""The paper's study: its plan, its runs and its report."""

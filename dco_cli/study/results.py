@@ -1,0 +1,62 @@
+"""What the study keeps of each run, so that it can stop at any point and go on."""
+
+from pathlib import Path
+from typing import Literal
+
+import pandas as pd
+from pydantic import BaseModel
+
+from dco_cli.disk import staged
+from dco_cli.manifests import Manifest
+from dco_cli.runs import LOG, Run
+
+STILL_IMPROVING = 0.02  # the fall in validation loss, over the last quarter of training, that counts
+
+
+class StudyManifest(Manifest):
+    kind: Literal["study"] = "study"
+    fingerprint: str
+    parts: list[str]
+    models: list[str]
+    presets: list[str]
+    leads: list[str]
+    seeds: int
+    minutes: float
+    truth_spacings_deg: list[float]
+
+
+class Result(BaseModel):
+    """A run's, or the simple baselines'."""
+
+    learning_rate: float = 0
+    parameters: int = 0
+    steps: int = 0
+    improving: bool = False
+    curve: list[tuple[int, float]] = []  # step and validation loss
+    # By scale, and then by label: each test forecast's mean squared error for each target.
+    squares: dict[str, dict[str, list[list[float]]]] = {}
+
+    @classmethod
+    def of(cls, run: Run) -> "Result":
+        log, manifest = pd.read_csv(run.path / LOG), run.manifest
+        earlier = log["val_loss"].iloc[: max(1, len(log) * 3 // 4)].min()
+        return cls(
+            learning_rate=manifest.config.training.learning_rate,
+            parameters=manifest.parameters,
+            steps=manifest.steps_done,
+            improving=bool(len(log) < 4 or run.best.loss < (1 - STILL_IMPROVING) * earlier),
+            curve=list(zip(log["step"], log["val_loss"], strict=True)),
+        )
+
+
+class Results:
+    def __init__(self, study: Path) -> None:
+        self._folder = study / "results"
+
+    def get(self, name: str) -> Result | None:
+        path = self._folder / f"{name}.json"
+        return Result.model_validate_json(path.read_bytes()) if path.exists() else None
+
+    def put(self, name: str, result: Result) -> None:
+        with staged(self._folder / f"{name}.json") as aside:
+            aside.write_text(result.model_dump_json(), encoding="utf-8")

@@ -1,0 +1,162 @@
+"""A study under way: it trains and scores whatever its parts still lack."""
+
+import gc
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from datetime import timedelta
+from functools import cached_property
+from pathlib import Path
+
+import torch
+
+from dco_cli.config import merged
+from dco_cli.data.dataset import DataSet
+from dco_cli.errors import DcoError
+from dco_cli.evaluation.scorer import Scorer
+from dco_cli.progress import log
+from dco_cli.runs import Run
+from dco_cli.study.plan import RATE_FACTORS, TRIAL_SHARE, Experiment, Part, Scale, Variant, focus
+from dco_cli.study.results import Result, Results
+from dco_cli.study.truths import Truths
+from dco_cli.times import format_duration
+from dco_cli.training.loop import DivergedError
+from dco_cli.training.settings import complete
+from dco_cli.training.train import train
+from dco_cli.workspace import Workspace
+
+
+@dataclass
+class Study:
+    folder: Path
+    data: DataSet
+    truths: Truths
+    parts: list[Part]
+    seeds: int
+    minutes: float
+    device: str
+    notes: list[str] = field(default_factory=list)
+    failures: dict[str, str] = field(default_factory=dict)
+    _scorers: dict[tuple[Scale, timedelta], Scorer] = field(default_factory=dict)
+
+    @cached_property
+    def results(self) -> Results:
+        return Results(self.folder)
+
+    @cached_property
+    def experiments(self) -> dict[Experiment, list[Scale]]:
+        """Each run once, however many parts use it, with the scales that it is scored on."""
+        scales: dict[Experiment, list[Scale]] = {}
+        for part in self.parts:
+            for experiment in part.experiments(self.seeds):
+                scales[experiment] = list(dict.fromkeys([*scales.get(experiment, []), part.scale]))
+        return scales
+
+    @cached_property
+    def trials(self) -> dict[str, tuple[Variant, float]]:
+        """The short runs that choose learning rates, by name, each with its factor on the model's default."""
+        parents = dict.fromkeys(experiment.variant.parent for experiment in self.experiments)
+        return {f"trial-{v.key}-{n}": (v, factor) for v in parents for n, factor in enumerate(RATE_FACTORS)}
+
+    @property
+    def run_minutes(self) -> float:
+        return self.minutes / (len(self.experiments) + TRIAL_SHARE * len(self.trials))
+
+    def left(self) -> tuple[list[str], list[Experiment]]:
+        return (
+            [name for name in self.trials if not self.results.get(name)],
+            [experiment for experiment in self.experiments if not self.results.get(experiment.name)],
+        )
+
+    def scorer(self, scale: Scale, lead: timedelta) -> Scorer:
+        if (scale, lead) not in self._scorers:
+            self._scorers[scale, lead] = Scorer(self.data, self.truths.open(scale, self.folder), "test", lead)
+        return self._scorers[scale, lead]
+
+    def baselines(self, scale: Scale, lead: timedelta) -> Result:
+        name = f"baselines-{scale}-{format_duration(lead)}"
+        if not (result := self.results.get(name)):
+            terms = self.scorer(scale, lead).terms({})
+            result = Result(squares={scale: {label: held[..., 0].tolist() for label, held in terms.items()}})
+            self.results.put(name, result)
+        return result
+
+    def run_of(self, experiment: Experiment) -> Run:
+        return Run.find(experiment.name, self.folder, self.device)
+
+    def work(self) -> None:
+        # The baselines come first: they are quick, and show at once if the data cannot serve.
+        for part in self.parts:
+            for lead in part.leads:
+                self.baselines(part.scale, lead)
+        trials, experiments = self.left()
+        for index, name in enumerate(trials, 1):
+            log.info(f"Learning-rate trial {index} of {len(trials)}")
+            with self._surviving(name):
+                self._try_rate(name)
+        for index, experiment in enumerate(experiments, 1):
+            log.info(f"Run {index} of {len(experiments)}")
+            with self._surviving(experiment.name):
+                self._run(experiment)
+
+    @contextmanager
+    def _surviving(self, name: str) -> Iterator[None]:
+        """A run that fails is reported, and tried again next time. The others go on."""
+        try:
+            yield
+        except (DcoError, MemoryError, RuntimeError) as error:
+            self.failures[name] = str(error) or type(error).__name__
+            log.warning(f"{name} failed: {self.failures[name]}")
+        gc.collect()
+
+    def _train(self, name: str, experiment: Experiment, minutes: float, learning_rate: float) -> Run:
+        shelf = Workspace(self.folder).runs
+        path = train(
+            self.data.path,
+            lead=experiment.lead,
+            name=name,
+            minutes=minutes,
+            seed=experiment.seed,
+            device=self.device,
+            config={"model": experiment.variant.settings, "training": {"learning_rate": learning_rate}},
+            truth=self.truths.open("medium", self.folder).path if experiment.on_truth else None,
+            resume=name in shelf.unfinished() or shelf.path(name).exists(),
+            workdir=self.folder,
+        )
+        return Run(path, self.device)
+
+    def _default_rate(self, variant: Variant) -> float:
+        chosen = merged({"model": variant.settings})
+        return complete(chosen, self.data, len(self.data.times), False, torch.device("cpu")).training.learning_rate
+
+    def _try_rate(self, name: str) -> None:
+        variant, factor = self.trials[name]
+        experiment = Experiment(variant, focus([lead for part in self.parts for lead in part.leads]), False, 0)
+        rate = float(f"{factor * self._default_rate(variant):.1g}")
+        try:
+            run = self._train(name, experiment, TRIAL_SHARE * self.run_minutes, rate)
+        except DivergedError:
+            self.results.put(name, Result(learning_rate=rate))
+            return
+        self.results.put(name, Result.of(run))
+        shutil.rmtree(run.path)
+
+    def _best_rate(self, variant: Variant) -> float:
+        tried = [self.results.get(name) for name, (parent, _) in self.trials.items() if parent == variant.parent]
+        losses = {
+            result.learning_rate: min(loss for _, loss in result.curve) for result in tried if result and result.curve
+        }
+        return min(losses, key=losses.__getitem__) if losses else self._default_rate(variant)
+
+    def _run(self, experiment: Experiment) -> None:
+        run = self._train(experiment.name, experiment, self.run_minutes, self._best_rate(experiment.variant))
+        result = Result.of(run)
+        result.squares = {
+            scale: {
+                label: held[..., 0].tolist()
+                for label, held in self.scorer(scale, experiment.lead).terms({"": run}, baselines=False).items()
+            }
+            for scale in self.experiments[experiment]
+        }
+        self.results.put(experiment.name, result)
