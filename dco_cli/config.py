@@ -44,7 +44,7 @@ class TrainingConfig(_Section):
     minutes: float | None = Field(None, gt=0, le=10**6)
     seed: int = Field(0, ge=0, lt=2**32)
     batch_size: int = Field(8, ge=1, le=4096)
-    learning_rate: float = Field(3e-3, gt=0, le=1)
+    learning_rate: float = Field(2e-3, gt=0, le=1)
     weight_decay: float = Field(0.1, ge=0, le=10)
     mixed_precision: bool | None = None  # None: where the hardware makes it faster
 

@@ -6,10 +6,10 @@ import os
 import tempfile
 import warnings
 import zipfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import xarray as xr
 from scipy.io import netcdf_file
@@ -22,7 +22,15 @@ Files = Location | xr.Dataset | Iterable[Location | xr.Dataset]
 
 _SUFFIXES = {".nc", ".nc4", ".cdf", ".netcdf", ".grib", ".grb", ".grib1", ".grib2", ".grb2", ".zip"}
 # Times are decoded later, where a calendar that xarray refuses can be handled.
-UNDECODED: dict[str, Any] = {"decode_times": False, "decode_timedelta": False, "cache": False}
+_UNDECODED: dict[str, Any] = {"decode_times": False, "decode_timedelta": False, "cache": False}
+
+
+class Opened(NamedTuple):
+    label: str  # its name in messages
+    dataset: xr.Dataset
+    # Lets go of the file and its caches. Unlike `Dataset.close`, it works again after a read has reopened it.
+    release: Callable[[], None] = lambda: None
+    path: Path | None = None  # what the user named: a zip, for its members
 
 
 @contextmanager
@@ -39,14 +47,14 @@ def reading(label: str) -> Iterator[None]:
         ) from error
 
 
-def open_files(files: Files, scratch: Path, label: str | None = None) -> Iterator[tuple[str, xr.Dataset]]:
-    """Lazy datasets, each with its name for messages. Zips and GRIB indexes go under `scratch`."""
+def open_files(files: Files, scratch: Path, label: str | None = None) -> Iterator[Opened]:
+    """Lazy datasets. Zips and GRIB indexes go under `scratch`."""
     for item in [files] if isinstance(files, str | os.PathLike | xr.Dataset) else files:
         if isinstance(item, xr.Dataset):
-            yield label or str(item.encoding.get("source", "the dataset")), item
+            yield Opened(label or str(item.encoding.get("source", "the dataset")), item)
         else:
             for path in _expand(Path(item).expanduser()):
-                yield from _open(path, label or str(path), scratch)
+                yield from (opened._replace(path=path) for opened in _open(path, label or str(path), scratch))
 
 
 def is_zarr(path: Path) -> bool:
@@ -72,10 +80,10 @@ def _walk(path: Path) -> Iterator[Path]:
                 yield from _walk(child)
 
 
-def _open(path: Path, label: str, scratch: Path) -> Iterator[tuple[str, xr.Dataset]]:
+def _open(path: Path, label: str, scratch: Path) -> Iterator[Opened]:
     with reading(label):
         if path.is_dir():
-            yield (label, xr.open_dataset(path, engine="zarr", consolidated=_is_consolidated(path), **UNDECODED))
+            yield Opened(label, xr.open_dataset(path, engine="zarr", consolidated=_is_consolidated(path), **_UNDECODED))
             return
         # Suffixes mislead: the CDS saves zips as .nc, and NCEP's GRIB files have none.
         with path.open("rb") as file:
@@ -83,11 +91,12 @@ def _open(path: Path, label: str, scratch: Path) -> Iterator[tuple[str, xr.Datas
         if magic.startswith(b"PK"):
             yield from _open_zip(path, label, scratch)
         elif magic == b"GRIB":
-            yield from ((label, dataset) for dataset in _open_grib(path, scratch))
+            yield from (Opened(label, dataset) for dataset in _open_grib(path, scratch))
         elif magic.startswith((b"CDF", b"\x89HDF")):
             if magic in (b"CDF\x01", b"CDF\x02"):
                 _require_whole(path, label)
-            yield label, xr.open_dataset(path, engine="netcdf4", **UNDECODED)
+            store = xr.backends.NetCDF4DataStore.open(str(path.absolute()))
+            yield Opened(label, xr.open_dataset(store, **_UNDECODED), store.close)
         else:
             kind = "empty" if not magic else "a web page" if magic.lstrip()[:1] == b"<" else "of another kind"
             raise DcoError(f"{label} is {kind}. It should be NetCDF, Zarr, GRIB or a zip of them.")
@@ -106,7 +115,7 @@ def _require_whole(path: Path, label: str) -> None:
             raise DcoError(f"{label} is cut short: it lacks data that its header lists. Fetch it again.") from None
 
 
-def _open_zip(path: Path, label: str, scratch: Path) -> Iterator[tuple[str, xr.Dataset]]:
+def _open_zip(path: Path, label: str, scratch: Path) -> Iterator[Opened]:
     folder = Path(tempfile.mkdtemp(dir=scratch))
     with zipfile.ZipFile(path) as archive:
         require_room(scratch, sum(member.file_size for member in archive.infolist()), f"Unpacking {label}")
@@ -125,4 +134,4 @@ def _open_grib(path: Path, scratch: Path) -> list[xr.Dataset]:
 
     index = Path(tempfile.mkdtemp(dir=scratch), "{short_hash}.idx")
     with warnings.catch_warnings(action="ignore", category=FutureWarning):
-        return cfgrib.open_datasets(str(path), {"indexpath": str(index), "errors": "raise"}, **UNDECODED)
+        return cfgrib.open_datasets(str(path), {"indexpath": str(index), "errors": "raise"}, **_UNDECODED)

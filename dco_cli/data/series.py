@@ -8,10 +8,9 @@ from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
-import xarray as xr
 
 from dco_cli.data.canonical import Piece, pieces
-from dco_cli.data.files import Files, open_files, reading
+from dco_cli.data.files import Files, Opened, open_files, reading
 from dco_cli.data.grid import Grid
 from dco_cli.data.variables import Channel, identify
 from dco_cli.errors import DcoError, listing
@@ -30,20 +29,20 @@ class Series:
         self._attrs: list[dict[Hashable, Any]] = []
         self._pieces: list[Piece] = []
         self._holders: dict[str, list[Piece]] = {}
-        self._datasets: list[xr.Dataset] = []
+        self._files: list[Opened] = []
 
-    def add(self, dataset: xr.Dataset, label: str, member: str | None = None) -> None:
-        self._datasets.append(dataset)
-        with reading(label):
-            found = list(pieces(dataset, label, member))
-        dataset.close()
+    def add(self, file: Opened, member: str | None = None) -> None:
+        self._files.append(file)
+        with reading(file.label):
+            found = list(pieces(file.dataset, file.label, member))
+        file.release()
         self._pieces += found
         for piece in found:
             for channel in piece.channels:
                 self.channels.setdefault(channel.name, channel)
                 self._holders.setdefault(channel.name, []).append(piece)
         if any(piece.times is not None for piece in found):
-            self._attrs.append(dataset.attrs)
+            self._attrs.append(file.dataset.attrs)
 
     def attribute(self, key: str) -> str:
         """What the files with changing fields say under a global attribute, or nothing."""
@@ -57,14 +56,12 @@ class Series:
 
     @property
     def paths(self) -> list[Path]:
-        """The files on disk that the series reads."""
-        sources = (dataset.encoding.get("source") for dataset in self._datasets)
-        return [Path(source) for source in sources if source and Path(source).exists()]
+        return [file.path for file in self._files if file.path]
 
     def close(self) -> None:
         """Let go of the files and their caches. They open again when they are next read."""
-        for dataset in self._datasets:
-            dataset.close()
+        for file in self._files:
+            file.release()
 
     def is_static(self, name: str) -> bool:
         return all(piece.times is None for piece in self._holders[name])
@@ -206,8 +203,8 @@ def open_series(
     series = Series(overlap)
     with tempfile.TemporaryDirectory(prefix="dco-") as scratch:
         try:
-            for name, dataset in open_files(files, Path(scratch), label):
-                series.add(dataset, name, None if member is None else str(member))
+            for file in open_files(files, Path(scratch), label):
+                series.add(file, None if member is None else str(member))
             if not series.channels:
                 raise DcoError("The files hold no field on latitude and longitude.")
             yield series

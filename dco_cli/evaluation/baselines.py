@@ -53,8 +53,9 @@ class Climatology:
 class LocalRegression:
     """Ridge regression of each target's change on its surroundings in both states, by band of latitude.
 
-    It sees the targets on a 5x5 stencil, the other inputs on a 3x3 one, and the local solar time. The
-    stencils shrink until there are at most `MAX_FEATURES`. Validation data chooses the ridge's strength.
+    It sees the targets on a 5x5 stencil, the other inputs on a 3x3 one, the local solar time, and at the
+    point itself the climatology's change and the anomaly from it. The stencils shrink until they give at most
+    `MAX_FEATURES`. Validation data chooses the ridge's strength.
     """
 
     MAX_FEATURES = 1200
@@ -73,6 +74,7 @@ class LocalRegression:
             if 2 * (len(self._targets) * (2 * near + 1) ** 2 + len(others) * (2 * far + 1) ** 2) <= self.MAX_FEATURES:
                 break
         self._reaches = [(self._targets, near), (others, far)]
+        self._climatology = Climatology(data, manifest.targets, np.datetime64(manifest.val_from))
         self._halo = Halo(data.grid, 2)
         self._bands = list(blocks(data.grid.shape[0], -(-data.grid.shape[0] // self.MAX_BANDS)))
 
@@ -88,10 +90,13 @@ class LocalRegression:
         current = standard[windows[:, 1]]
         padded = self._halo(current), self._halo(current - standard[windows[:, 0]])
         sun = torch.tensor(_harmonics(hour_angle(times[windows[:, 1]].astype(np.int64), self._grid.lon), 2))
+        now, then = (torch.from_numpy(self._climatology(times[windows[:, n]])) for n in (1, 2))
+        anomaly = torch.from_numpy(fields[:, self._targets][windows[:, 1]]) - now
+        usual = (torch.stack([then - now, anomaly], 1) / self._scale[self._targets]).flatten(1, 2).permute(0, 2, 3, 1)
         groups = [(maps[..., channels], reach) for channels, reach in self._reaches if channels for maps in padded]
         width = self._grid.shape[1]
         for band in self._bands:
-            parts = [sun.float()[:, None].expand(-1, band.stop - band.start, -1, -1)]
+            parts = [sun.float()[:, None].expand(-1, band.stop - band.start, -1, -1), usual[:, band]]
             for maps, reach in groups:
                 around = maps[:, band.start + 2 - reach : band.stop + 2 + reach, 2 - reach : width + 2 + reach]
                 centre = maps[:, band.start + 2 : band.stop + 2, 2 : width + 2]

@@ -45,9 +45,9 @@ def destination(
 
 def _grid_of(files: Files) -> Grid:
     with tempfile.TemporaryDirectory(prefix="dco-") as scratch:
-        label, dataset = next(open_files(files, Path(scratch)))
-        with dataset:
-            axes = with_horizontal_axes(dataset, label)
+        label, dataset, release, _ = next(open_files(files, Path(scratch)))
+        axes = with_horizontal_axes(dataset, label)
+        release()
     lat, lon = axes["latitude"].values, axes["longitude"].values
     if len(lat) * len(lon) > MAX_POINTS:
         raise DcoError(f"The grid of {label} has more than the limit of {MAX_POINTS:,} points.")

@@ -22,10 +22,10 @@ def initial_times(series: Series, data: DataManifest, choice: str | datetime) ->
         start, end = (held[0], held[-1]) if len(held) else (None, None)
     elif word.count("/") == 1:
         start, end = map(parse_time, word.upper().split("/"))
-        if end < start:
-            raise DcoError(f"--time {choice} ends before it starts.")
         # A day given as the end includes its hours.
         end += np.timedelta64(86399 if len(word.partition("/")[2].strip()) <= 10 else 0, "s")
+        if end < start:
+            raise DcoError(f"--time {choice} ends before it starts.")
     else:
         start = end = parse_time(word.upper() or choice)
     chosen = complete if start is None else complete[(complete >= start) & (complete <= end)]

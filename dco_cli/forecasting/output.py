@@ -28,7 +28,8 @@ def forecast_dataset(values: np.ndarray, times: np.ndarray, where: Destination, 
         channel.name: (dims, values[:, index].reshape(len(times), 1, *where.sizes.values()), channel.attrs())
         for index, channel in enumerate(data.channels(data.targets))
     }
-    initial = {"long_name": "initial time", "axis": "T"}
+    # forecast_reference_time would say more, but CF checkers refuse it on a dimension called time.
+    initial = {"standard_name": "time", "long_name": "initial time", "axis": "T"}
     coords = {
         "time": xr.Variable("time", times, initial, _TIME_ENCODING),
         "prediction_timedelta": xr.Variable(

@@ -19,7 +19,7 @@ class FNO(Operator):
 
     @classmethod
     def defaults(cls, model: dict[str, Any], has_truth: bool) -> Settings:
-        return {"model": {"width": 32, "slot_count": 16}, "training": {"learning_rate": 5e-3}}
+        return {"model": {"width": 32, "slot_count": 16}, "training": {"learning_rate": 3e-3}}
 
     @staticmethod
     def is_installed() -> bool:

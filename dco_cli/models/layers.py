@@ -24,7 +24,7 @@ def query_mlp(inputs: int, width: int, outputs: int, hidden_layers: int) -> nn.S
 
 
 # Most of a step of a flat network goes on updating its first layer, however few the samples.
-FLAT_TRAINING = {"learning_rate": 1e-3, "batch_size": 16}
+FLAT_TRAINING = {"learning_rate": 1e-3, "batch_size": 8}
 
 
 class FlatNetwork(nn.Module):

@@ -104,7 +104,9 @@ class PlaceFeatures(nn.Module):
             "fourier": ([FourierFeatures(grid, waves)], 2 * waves),
             "plain": ([Frame(grid)], 3),
         }
+        # Within the unit ball a fresh network is nearly linear, and slow to learn anything else.
+        self.gain = 4 if kind == "plain" else 1
         self.parts, self.width = nn.ModuleList(parts[kind][0]), parts[kind][1] + sizes.query_fields
 
     def forward(self, queries: Queries) -> Tensor:
-        return torch.cat([*(part(queries.unit) for part in self.parts), queries.fields], -1)
+        return torch.cat([*(self.gain * part(queries.unit) for part in self.parts), queries.fields], -1)

@@ -13,6 +13,7 @@ from dco_cli.models.registry import operator_class
 
 _EPOCHS = 120
 _LEAST_STEPS = 200
+_BATCH_POINTS = {"cpu": 8192, "cuda": 65536}
 # Grid points times samples: five or ten minutes of the default model on a laptop.
 _MOST_WORK = {"cpu": 6e7, "cuda": 4e9}
 
@@ -24,15 +25,17 @@ def complete(chosen: Settings, data: DataSet, windows: int, has_truth: bool, dev
     operator = operator_class(model["name"])
     cached_imfs = [manifest.imfs for manifest in caches(data).values() if manifest.imfs]
     points = data.grid.size
+    # From 1 with weeks of data, which are memorised within a minute, to 0 with a year or more.
+    scarcity = float(np.interp(math.log10(windows), [2.5, 3.5], [1, 0]))
     suited: Settings = {
         "model": {
             **preset,
             "imfs": (cached_imfs or [DEFAULT_IMFS])[-1] if operator.uses_emd and not model["scattering"] else 0,
-            # Weeks of data are memorised within a minute without dropout. Years do better with none.
-            "dropout": round(float(np.interp(math.log10(windows), [2.5, 3.5], [0.15, 0])), 3),
+            "dropout": round(0.15 * scarcity, 3),
         },
         "training": {
-            "batch_size": int(np.clip((65536 if device.type == "cuda" else 8192) // points, 1, max(4, windows // 32)))
+            "batch_size": int(np.clip(_BATCH_POINTS[device.type] // points, 1, max(4, windows // 32))),
+            "weight_decay": round(0.05 + 0.45 * scarcity, 3),
         },
     }
     settings = merged(suited, operator.defaults(model, has_truth), chosen)

@@ -21,6 +21,7 @@ ATTEMPTS = 5
 FIRST_WAIT_S = 1.0
 STALL_S = 45.0  # WeatherBench 1's server is reported to take 13 s over its first byte
 _CHUNK_BYTES = 1 << 20
+_LEAST_ZIP_BYTES = 100
 
 T = TypeVar("T")
 
@@ -126,6 +127,8 @@ class RemoteFile:
         """The members, and where the last one ends."""
 
         def read() -> tuple[list[zipfile.ZipInfo], int]:
+            if self.size < _LEAST_ZIP_BYTES:
+                raise zipfile.BadZipFile("File is not a zip file")
             options = {"size": self.size, "block_size": 4096, "cache_type": "blockcache"}
             with self._fs.open(self._path, "rb", **options) as file, zipfile.ZipFile(file) as archive:
                 return archive.infolist(), archive.start_dir

@@ -1,0 +1,206 @@
+import errno
+import io
+import os
+import shlex
+import shutil
+import subprocess
+import sys
+import time
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+import xarray as xr
+
+import dco_cli
+from dco_cli import DcoError
+from dco_cli.data.dataset import DataSet
+from dco_cli.data.sources import remote
+from dco_cli.workspace import Workspace
+from tests.data.sources.archives import failing, field, hours_of, serving, write_weatherbench1, write_zip
+
+ZIP = "5.625deg/2m_temperature/2m_temperature_5.625deg.zip"
+TIMES = np.concatenate([hours_of(year)[::3] for year in (2016, 2017, 2018)])
+
+
+@pytest.fixture
+def server(tmp_path):
+    write_weatherbench1(tmp_path / "archive", ["t2m"])
+    with serving(tmp_path / "archive") as running:
+        yield running
+
+
+def fetch(server, **options):
+    return dco_cli.prepare(**{"url": server.url, "inputs": "t2m,lsm"} | options)
+
+
+def assert_whole(path):
+    np.testing.assert_array_equal(DataSet(path).read(["t2m"])[:, 0], field("t2m", TIMES))
+
+
+def body_bytes(server):
+    return sum(len(span) for path, span in server.served if path.endswith(".zip") and len(span) > 10_000)
+
+
+def wanted_bytes(server):
+    return sum(member.compress_size for member in zipfile.ZipFile(server.root / ZIP).infolist()[1:])
+
+
+def test_the_three_commands_run_as_typed(tmp_path):
+    write_weatherbench1(tmp_path / "archive")
+    with serving(tmp_path / "archive") as server:
+
+        def typed(line):
+            environment = os.environ | {"DCO_SOURCE_URL": server.url}
+            command = [sys.executable, "-m", "dco_cli", *shlex.split(line)[1:]]
+            done = subprocess.run(command, env=environment, capture_output=True, text=True, stdin=subprocess.DEVNULL)
+            assert done.returncode == 0 and "Warning" not in done.stderr, done.stderr
+            return done.stdout
+
+        assert "54 inputs, 5 targets" in typed("dco prepare --scale small")
+        example = shlex.split(typed("dco train --model dco --lead 9h").partition("dco forecast")[2])[0]
+        shutil.copy(example, "input.nc")
+        typed("dco forecast input.nc --grid 1.40625deg -o out.nc")
+    data, out = DataSet.find(), xr.load_dataset("out.nc")
+    assert (data.manifest.val_from.year, data.manifest.test_from.year) == (2017, 2018)
+    np.testing.assert_array_equal(data.read(["q925"])[:, 0], field("q", TIMES).sel(level=925))
+    assert list(out.data_vars) == ["t2m", "u10", "v10", "t850", "z500"] and out.z500.shape == (1, 1, 128, 256)
+
+
+def test_only_the_years_asked_for_are_transferred_as_the_plan_said(server):
+    plans = []
+    assert_whole(fetch(server, review=plans.append))
+    assert body_bytes(server) == pytest.approx(wanted_bytes(server), abs=500)
+    constants = (server.root / "5.625deg/constants/constants_5.625deg.nc").stat().st_size
+    assert plans[0].transfer_bytes == body_bytes(server) + constants
+    assert not Workspace().data.unfinished()
+
+
+def test_a_dry_run_transfers_no_field(server, dco):
+    out = dco("prepare", "--url", server.url, "--inputs", "t2m", "--dry-run").out
+    assert "Transfer" in out and "features" in out and "Disk free" in out
+    assert body_bytes(server) == 0 and not Path("dco-work").exists()
+
+
+def test_a_terminal_is_asked_first(server, dco, monkeypatch):
+    terminal = type("Terminal", (io.StringIO,), {"isatty": lambda self: True})
+    monkeypatch.setattr(sys, "stdin", terminal("n\n"))
+    assert "Go ahead?" in dco("prepare", "--url", server.url, "--inputs", "t2m", fails=True).err
+    assert body_bytes(server) == 0
+    dco("prepare", "--url", server.url, "--inputs", "t2m", "--yes")
+
+
+@pytest.mark.parametrize("form", [str, Path.as_uri])
+def test_a_local_copy_serves_as_a_mirror(server, form):
+    assert_whole(fetch(server, url=form(server.root)))
+
+
+def test_z500_alone_comes_from_its_own_small_zip(server):
+    years = {year: field("z", hours_of(year)).sel(level=500) for year in (2016, 2017, 2018)}
+    write_zip(server.root, "geopotential_500", years, "geopotential_500hPa")
+    data = DataSet(fetch(server, inputs="z500", step="6h"))
+    np.testing.assert_array_equal(data.read(["z500"])[:5, 0], years[2016][::6])
+
+
+@pytest.mark.parametrize("fault", ["503", "page", "cut", "corrupt", "stall"])
+def test_a_passing_fault_is_recovered_from(server, fault, monkeypatch):
+    monkeypatch.setattr(remote, "STALL_S", 1 if fault == "stall" else 30)
+    server.fault = failing(fault, 2)
+    assert_whole(fetch(server))
+
+
+def test_a_transfer_that_keeps_being_cut_goes_on_from_where_it_got(server):
+    server.fault = failing("cut", 99, lambda path, span: path.endswith(".zip") and len(span) > 20_000)
+    assert_whole(fetch(server))
+    starts = [span.start for path, span in server.served if len(span) > 10_000 and path.endswith(".zip")]
+    assert len(set(starts)) > 3
+
+
+@pytest.mark.parametrize(
+    ("fault", "cause"),
+    [
+        ("503", "answered 503"),
+        ("page", "web page"),
+        ("corrupt", "corrupt"),
+        ("stall", "silent"),
+        ("no ranges", "ignores Range"),
+    ],
+)
+def test_a_lasting_fault_names_the_file_and_another_source(server, fault, cause, monkeypatch):
+    monkeypatch.setattr(remote, "STALL_S", 0.5 if fault == "stall" else 30)
+    server.fault = failing(fault, 99, lambda path, span: path.endswith(".zip") and len(span) > 20_000)
+    with pytest.raises(DcoError, match=cause) as error:
+        fetch(server)
+    assert "2m_temperature_5.625deg.zip" in str(error.value)
+    assert "dco prepare --source weatherbench2 --scale small --years 2016-2018" in str(error.value)
+    with pytest.raises(DcoError, match="no finished data set"):
+        DataSet.find()
+
+
+@pytest.mark.parametrize("content", [b"<html>503</html>", None])
+def test_an_error_page_or_half_a_zip_on_the_mirror_is_named(server, content):
+    path = server.root / ZIP
+    path.write_bytes(content or path.read_bytes()[:100_000])
+    with pytest.raises(DcoError, match=r"2m_temperature_5.625deg.zip: File is not a zip"):
+        fetch(server)
+
+
+def test_a_server_that_is_gone_is_said_to_be_down(tmp_path):
+    with serving(tmp_path) as server:
+        pass
+    with pytest.raises(DcoError, match="seems to be down"):
+        fetch(server)
+
+
+def test_a_missing_year_is_named_before_any_transfer(server):
+    with pytest.raises(DcoError, match=r"2m_temperature_5.625deg.zip lacks the year\(s\) 2013, 2014"):
+        fetch(server, years="2013-2018")
+    assert body_bytes(server) == 0
+
+
+def test_a_nan_slice_names_its_member_and_can_be_dropped(server):
+    years = {year: field("t2m", hours_of(year)) for year in (2016, 2017, 2018)}
+    years[2017][3] = np.nan
+    write_zip(server.root, "2m_temperature", years)
+    with pytest.raises(DcoError, match=r"t2m in 2m_temperature_2017_5.625deg.nc .* at 2017-03-01T03:00"):
+        fetch(server)
+    assert len(DataSet(fetch(server, drop_nan=True)).times) == len(TIMES) - 1
+
+
+def test_a_full_disk_names_the_file_and_a_second_attempt_finishes(server, monkeypatch):
+    opener = Path.open
+
+    def full(path, mode="r", *args, **kwargs):
+        if mode == "ab":
+            raise OSError(errno.ENOSPC, "No space left on device")
+        return opener(path, mode, *args, **kwargs)
+
+    with monkeypatch.context() as patch, pytest.raises(DcoError, match=r"Cannot write .*dco-work.*No space left"):
+        patch.setattr(Path, "open", full)
+        fetch(server)
+    assert_whole(fetch(server))
+
+
+def test_a_killed_fetch_resumes_without_fetching_finished_work(server, dco):
+    last = zipfile.ZipFile(server.root / ZIP).infolist()[-1]
+    server.fault = failing("stall", 99, lambda path, span: span.start == last.header_offset)
+    words = ["prepare", "--url", server.url, "--inputs", "t2m"]
+    process = subprocess.Popen([sys.executable, "-m", "dco_cli", *words])
+    deadline = time.monotonic() + 60
+    while len(list(Path("dco-work").glob("data/.*.partial/[!.]*.zarr"))) < 2 and time.monotonic() < deadline:
+        time.sleep(0.02)
+    process.kill()
+    process.wait()
+    assert "no finished data set" in dco("train", fails=True).err
+
+    server.fault, server.served = failing(None, 0), []
+    assert "2 of 3 parts" in dco(*words).err
+    assert body_bytes(server) == pytest.approx(last.compress_size, abs=200)
+    assert_whole(DataSet.find().path)
+
+
+def test_a_channel_that_the_source_lacks_is_refused_at_once(server):
+    with pytest.raises(DcoError, match="cannot fetch msl, z123"):
+        fetch(server, inputs="t2m,msl,z123")
+    assert not server.served

@@ -1,0 +1,51 @@
+from pathlib import Path
+
+import pytest
+
+from dco_cli import DcoError
+from dco_cli.forecasting.points import read_points
+
+
+def read(text, encoding="utf-8"):
+    Path("points.csv").write_bytes(text.encode(encoding))
+    return read_points("points.csv").to_numpy().tolist()
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "name,lat,lon\nTromsø,69.6,18.9\nLima,-12,-77.5\n",
+        "\ufeffName;Lat;Lon\r\nTromsø;69,6;18,9\r\n;;\r\n\r\nLima;-12;-77,5",
+        "My stations\n\nLongitude (deg)\tLatitude (deg)\tStation\n18.9\t69.6\tTromsø\n-77.5\t-12\tLima\n",
+        'id, name, lat, lng,\n1, Tromsø , "69,6", 18.9° E,\n2, Lima, 12 S, \u221277.5,\n',
+    ],
+)
+def test_points_are_read_as_people_save_them(text):
+    assert read(text) == [["Tromsø", 69.6, 18.9], ["Lima", -12, -77.5]]
+
+
+def test_points_without_names_are_numbered():
+    assert read("lat,lon\n1,2\n3,4\n") == [["1", 1, 2], ["2", 3, 4]]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("51.5,0.1\n", "no header"),
+        ("lat,lon\n", "0 points"),
+        ("lat,lon\n1,2\n\n95,2\n", "row 4: '95' is not a latitude"),
+        ("lat,lon\n1,\n", "row 2: '' is not a longitude"),
+        ("lat,lon\n1,nan\n", "not a longitude"),
+        ("lat,lon\n-12 S,3\n", "not a latitude"),
+        ("lat,lon\n51,5,0,1\n", "row 2, has more cells"),
+        ("lat,latitude,lon\n1,2,3\n", "one column called latitude"),
+    ],
+)
+def test_an_ambiguous_file_is_refused_with_its_cause(text, message):
+    with pytest.raises(DcoError, match=message):
+        read(text)
+
+
+def test_another_encoding_is_refused():
+    with pytest.raises(DcoError, match="UTF-8"):
+        read("name,lat,lon\nTromsø,1,2\n", "cp1252")

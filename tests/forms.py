@@ -1,0 +1,131 @@
+"""The same weather, as different centres and tools save it. Each form writes files and returns their names."""
+
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import xarray as xr
+
+GRAVITY = 9.80665
+
+
+def _saved(dataset, name="input.nc", **options):
+    dataset.to_netcdf(name, **options)
+    return [name]
+
+
+def _on_levels(clean, z, t, dim, levels, units):
+    """Each variable at 500 and 850 hPa, the level that the clean weather lacks being made up."""
+    fields = {
+        z: xr.concat([clean.z500, clean.z500 - 41000], dim).assign_attrs(units="m**2 s**-2"),
+        t: xr.concat([clean.t850 - 25, clean.t850], dim).assign_attrs(units="K"),
+    }
+    return xr.Dataset(fields, {dim: (dim, levels, {"units": units} if units else {})}).transpose("time", ...)
+
+
+def descending_latitude(clean):
+    return _saved(clean.isel(latitude=slice(None, None, -1)))
+
+
+def longitude_from_minus_180(clean):
+    return _saved(clean.assign_coords(longitude=(clean.longitude + 180) % 360 - 180).sortby("longitude"))
+
+
+def repeated_360_column(clean):
+    closing = clean.isel(longitude=[0]).assign_coords(longitude=[360.0])
+    return _saved(xr.concat([clean, closing], "longitude"))
+
+
+def shuffled_times_and_variables(clean):
+    return _saved(clean[["t850", "z500"]].isel(time=np.random.default_rng(0).permutation(clean.sizes["time"])))
+
+
+def classic_netcdf(clean):
+    return _saved(clean, format="NETCDF3_64BIT")
+
+
+def weatherbench2_zarr(clean):
+    fields = _on_levels(clean, "geopotential", "temperature", "level", [500, 850], None)
+    fields = fields.transpose("time", "level", "longitude", "latitude")
+    fields.assign_coords(latitude=fields.latitude + 1e-13).to_zarr("input.zarr", zarr_format=2)
+    return ["input.zarr"]
+
+
+def zarr_3(clean):
+    clean.to_zarr("input.zarr", zarr_format=3, consolidated=False)
+    return ["input.zarr"]
+
+
+def cds_zip_called_nc(clean):
+    fields = _on_levels(clean, "z", "t", "pressure_level", [500.0, 850.0], "hPa").rename(time="valid_time")
+    fields = fields.assign_coords(number=0, expver=("valid_time", ["0001"] * clean.sizes["time"]))
+    with zipfile.ZipFile("download.nc", "w") as archive:
+        for name in fields.data_vars:
+            archive.write(_saved(fields[[name]], "member.nc")[0], f"data_stream-oper_{name}.nc")
+    return ["download.nc"]
+
+
+def old_cds_expver(clean):
+    fields = _on_levels(clean, "z", "t", "level", [500, 850], "millibars")
+    is_final = fields.time < fields.time[-1]
+    return _saved(xr.concat([fields.where(is_final), fields.where(~is_final)], xr.DataArray([1, 5], dims="expver")))
+
+
+def ncep_height_and_celsius(clean):
+    fields = _on_levels(clean, "hgt", "air", "level", [500.0, 850.0], "millibar").astype(float)
+    fields["hgt"] = (fields.hgt / GRAVITY).assign_attrs(units="gpm")
+    fields["air"] = (fields.air - 273.15).assign_attrs(units="degC")
+    return _saved(fields.rename(latitude="lat", longitude="lon"))
+
+
+def cmip_pascals_and_noleap(clean):
+    fields = _on_levels(clean, "zg", "ta", "plev", [50000.0, 85000.00000001], "Pa").astype(float)
+    fields["zg"] = (fields.zg / GRAVITY).assign_attrs(units="m")
+    return _saved(fields.convert_calendar("noleap"))
+
+
+def cf_attributes_alone(clean):
+    fields = _on_levels(clean, "alpha", "beta", "k", [500, 850], "hPa").rename(latitude="j", longitude="i", time="n")
+    fields.alpha.attrs["standard_name"], fields.beta.attrs["standard_name"] = "geopotential", "air_temperature"
+    fields.j.attrs["units"], fields.i.attrs["units"] = "degrees_north", "degrees_east"
+    return _saved(fields)
+
+
+def meshed_coordinates(clean):
+    lat, lon = np.meshgrid(clean.latitude, clean.longitude, indexing="ij")
+    bare = clean.drop_vars(["latitude", "longitude"]).rename(latitude="y", longitude="x")
+    return _saved(bare.assign_coords(lat=(("y", "x"), lat), lon=(("y", "x"), lon)))
+
+
+def folder_of_overlapping_files(clean):
+    Path("folder/deeper").mkdir(parents=True)
+    Path("folder/notes.txt").write_text("not weather")
+    for name in ("z500", "t850"):
+        _saved(clean[[name]].isel(time=slice(None, -1)), f"folder/{name}-early.nc")
+        _saved(clean[[name]].isel(time=slice(-3, None)), f"folder/deeper/{name}-late.nc")
+    return ["folder"]
+
+
+def glob_of_single_times(clean):
+    for index in range(clean.sizes["time"]):
+        _saved(clean.isel(time=index), f"time-{index}.nc")
+    return ["time-*.nc"]
+
+
+FORMS = [
+    descending_latitude,
+    longitude_from_minus_180,
+    repeated_360_column,
+    shuffled_times_and_variables,
+    classic_netcdf,
+    weatherbench2_zarr,
+    zarr_3,
+    cds_zip_called_nc,
+    old_cds_expver,
+    ncep_height_and_celsius,
+    cmip_pascals_and_noleap,
+    cf_attributes_alone,
+    meshed_coordinates,
+    folder_of_overlapping_files,
+    glob_of_single_times,
+]

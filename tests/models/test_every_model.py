@@ -1,0 +1,84 @@
+"""One suite for every model and preset, and for DCO's ablations."""
+
+import shutil
+from datetime import timedelta
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+
+import dco_cli
+from dco_cli.data.dataset import DataSet
+from dco_cli.models.registry import MODELS
+from dco_cli.runs import Run
+from dco_cli.study.plan import plan_parts
+from dco_cli.training.samples import Samples
+from tests.weather import GLOBE, weather
+
+PARTS = plan_parts(["table3", "table5", "figure1"], list(MODELS), ["paper", "default"], [timedelta(hours=6)])
+VARIANTS = {variant.key: variant for part in PARTS for variant in part.variants}
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("models")
+    dco_cli.prepare(weather(periods=160), scale="native", workdir=folder)
+    return folder
+
+
+@pytest.fixture(scope="module", params=VARIANTS)
+def trained(request, folder):
+    variant = VARIANTS[request.param]
+    sizes = {"width": 32, "depth": 1} | ({"slot_count": 32} if variant.model in ("ipot", "loca") else {})
+    steps = 200 if variant.parent.key == "dco-default" or variant.model == "fno" else 600
+    training = {"learning_rate": 8e-3, "weight_decay": 0, "batch_size": 8, "mixed_precision": False}
+    config = {"model": variant.settings | sizes, "training": training}
+    return Run(dco_cli.train(lead="12h", steps=steps, config=config, device="cpu", workdir=folder), "cpu")
+
+
+def at(run, lat, lon):
+    points = pd.DataFrame({"lat": np.ravel(lat), "lon": np.ravel(lon)})
+    return dco_cli.forecast(run.path / "input.nc", run=run.path, points=points).t850.values.ravel()
+
+
+def test_it_fits_the_travelling_of_waves(trained):
+    for name, rmse in trained.best.rmse.items():
+        assert rmse < 0.6 * trained.best.persistence_rmse[name]
+
+
+def test_every_parameter_gets_a_gradient(trained, folder):
+    states, truth = Samples(DataSet.find(workdir=folder), None, "train", trained.manifest.lead, 2).batch(
+        slice(4), "cpu"
+    )
+    model = trained.model
+    ((model(states, model.queries(*GLOBE.points())) - truth) / model.output_scale).square().mean().backward()
+    assert [name for name, p in model.named_parameters() if p.grad is None or not p.grad.any()] == []
+
+
+def test_a_querys_value_does_not_depend_on_the_others(trained):
+    lat, lon = np.random.default_rng(0).uniform([[-90], [0]], [[90], [360]], (2, 9000))
+    np.testing.assert_allclose(at(trained, lat, lon)[[8999, 3]], at(trained, lat[[8999, 3]], lon[[8999, 3]]), atol=2e-4)
+
+
+def test_it_is_continuous_at_the_date_line_cell_edges_and_poles(trained):
+    lat, lon = np.meshgrid([-89.9999, -78.75, -67.5, 0, 11.25, 30, 78.75, 89.9999], [0, 11.25, 22.5, 100, 180])
+    np.testing.assert_allclose(at(trained, lat - 1e-4, lon - 1e-4), at(trained, lat + 1e-4, lon + 1e-4), atol=3e-3)
+    assert np.ptp(at(trained, [90] * 5, [0, 40, 100, 200, 300])) < 1e-3
+
+
+def test_a_copy_of_the_run_alone_scores_as_it_did_in_training(trained, folder):
+    shutil.copytree(trained.path, "copy")
+    scores = dco_cli.evaluate("copy", split="val", data=DataSet.find(workdir=folder).path)
+    np.testing.assert_allclose(scores.rmse.sel(model="copy")[0], list(trained.best.rmse.values()), rtol=1e-4)
+
+
+def test_in_the_paper_preset_keys_see_only_the_current_state_and_values_only_the_previous(folder):
+    run = Run(dco_cli.train(preset="paper", steps=2, workdir=folder), "cpu")
+    states, _ = Samples(DataSet.find(workdir=folder), None, "train", run.manifest.lead, 2).batch(slice(1), "cpu")
+    before = run.model.encode(states).latent
+    for changed, expected in ((0, [True, False]), (1, [False, True])):
+        fields = states.fields.clone()
+        fields[:, changed] += 100
+        after = run.model.encode(states._replace(fields=fields)).latent
+        assert [torch.equal(old, new) for old, new in zip(before, after, strict=True)] == expected
