@@ -61,7 +61,8 @@ class LocalRegression:
     MAX_FEATURES = 1200
     MAX_BANDS = 32
     MAX_POINTS = 1_000_000
-    STRENGTHS = (1e-7, 1e-6, 1e-5, 1e-4, 1e-3, 1e-2, 1e-1)
+    # Any weaker, and the rounding of float32 products would decide the fit of smooth, collinear fields.
+    STRENGTHS = (1e-4, 1e-3, 1e-2, 1e-1, 1.0)
 
     def __init__(self, data: DataSet, lead: timedelta) -> None:
         manifest, self._grid = data.manifest, data.grid

@@ -12,8 +12,10 @@ from scipy.spatial.distance import cosine
 import dco_cli
 from dco_cli import DcoError
 from dco_cli.data.dataset import DataSet
+from dco_cli.data.grid import Grid
 from dco_cli.evaluation.baselines import Climatology, LocalRegression
 from dco_cli.evaluation.bootstrap import rmse_difference
+from dco_cli.evaluation.scorer import Scorer
 from tests.conftest import SMALL
 from tests.weather import GLOBE, weather
 
@@ -72,6 +74,15 @@ def test_the_linear_baseline_recovers_a_shift_across_the_date_line():
     times, values, windows = next(data.window_blocks(["t850"], data.windows("test", lead)))
     errors = LocalRegression(data, lead)(times, values, windows) - values[windows[:, 2]]
     assert errors.std() == pytest.approx(1, rel=0.06)  # the noise alone is left
+
+
+def test_the_linear_baseline_stays_sound_on_many_collinear_inputs():
+    fields = weather(Grid.regular(11.25), periods=300)
+    for index in range(30):
+        fields[f"mix{index}x"] = (fields.z500 / 800 + np.sin(index) * fields.t850).drop_attrs()
+    data, lead = DataSet(dco_cli.prepare(fields, scale="native", targets="z500,t850")), timedelta(hours=12)
+    terms = Scorer(data, data, "test", lead).terms({})
+    assert (terms["linear regression"][..., 0].mean(0) < 0.01 * terms["persistence"][..., 0].mean(0)).all()
 
 
 def test_fine_scores_stand_beside_interpolation_of_the_coarse_forecast(home, run):

@@ -23,16 +23,16 @@ VARIANTS = {variant.key: variant for part in PARTS for variant in part.variants}
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("models")
-    dco_cli.prepare(weather(periods=160), scale="native", workdir=folder)
+    dco_cli.prepare(weather(periods=500), scale="native", workdir=folder)
     return folder
 
 
 @pytest.fixture(scope="module", params=VARIANTS)
 def trained(request, folder):
     variant = VARIANTS[request.param]
-    sizes = {"width": 32, "depth": 1} | ({"slot_count": 32} if variant.model in ("ipot", "loca") else {})
+    sizes = {"width": 48, "depth": 1} | ({"slot_count": 32} if variant.model in ("ipot", "loca") else {})
     steps = 200 if variant.parent.key == "dco-default" or variant.model == "fno" else 600
-    training = {"learning_rate": 8e-3, "weight_decay": 0, "batch_size": 8, "mixed_precision": False}
+    training = {"learning_rate": 5e-3 if variant.model == "loca" else 2e-3, "batch_size": 8, "mixed_precision": False}
     config = {"model": variant.settings | sizes, "training": training}
     return Run(dco_cli.train(lead="12h", steps=steps, config=config, device="cpu", workdir=folder), "cpu")
 
