@@ -11,6 +11,9 @@ from pathlib import Path
 from dco_cli.errors import DcoError
 
 
+_ASIDE = "~aside-"
+
+
 def format_bytes(count: float) -> str:
     return f"{count / 1e9:.1f} GB" if count >= 1e9 else f"{count / 1e6:.1f} MB"
 
@@ -44,12 +47,22 @@ def writing(path: Path) -> Iterator[None]:
         raise DcoError(f"Cannot write {path}: {error.strerror or error}.") from error
 
 
+def _beside(path: Path) -> tempfile.TemporaryDirectory[str]:
+    return tempfile.TemporaryDirectory(prefix=f".{path.name}{_ASIDE}", dir=path.parent)
+
+
+def sweep(folder: Path, name: str = "*") -> None:
+    """Remove what a killed command left half written in `folder`. Only for the holder of its lock."""
+    for leftover in folder.glob(f".{name}{_ASIDE}*"):
+        shutil.rmtree(leftover, ignore_errors=True)
+
+
 def move_into_place(staged: Path, path: Path) -> None:
     """Rename `staged` to `path`. A folder already there is removed only once the new one stands."""
     if not path.is_dir():
         staged.replace(path)
         return
-    with tempfile.TemporaryDirectory(prefix=f".{path.name}.", dir=path.parent) as bin_folder:
+    with _beside(path) as bin_folder:
         path.rename(Path(bin_folder, "replaced"))
         staged.rename(path)
 
@@ -59,7 +72,7 @@ def staged(path: Path) -> Iterator[Path]:
     """A path beside `path` to write a file or a folder at. It becomes `path` if the block succeeds."""
     with writing(path):
         path.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=f".{path.name}.", dir=path.parent) as folder:
+        with _beside(path) as folder:
             aside = Path(folder, path.name)
             yield aside
             if aside.is_file():

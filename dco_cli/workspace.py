@@ -10,7 +10,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from dco_cli.disk import writing
+from dco_cli.disk import sweep, writing
 from dco_cli.errors import DcoError, listing
 from dco_cli.progress import log
 
@@ -92,6 +92,8 @@ class Shelf:
                     f"Another command is writing the {self.noun} '{name}'. Wait, or choose another --name."
                 ) from None
             try:
+                sweep(self.folder, name)
+                sweep(partial)
                 yield partial
             finally:
                 lock.release()

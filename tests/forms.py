@@ -3,6 +3,7 @@
 import zipfile
 from pathlib import Path
 
+import eccodes
 import numpy as np
 import xarray as xr
 
@@ -97,6 +98,25 @@ def meshed_coordinates(clean):
     return _saved(bare.assign_coords(lat=(("y", "x"), lat), lon=(("y", "x"), lon)))
 
 
+def grib_without_a_suffix(clean):
+    lat, lon = clean.latitude.values, clean.longitude.values
+    with Path("gfs.t00z.anl").open("wb") as file:
+        for time in clean.indexes["time"]:
+            for name, level in (("z", 500), ("t", 850)):
+                message = eccodes.codes_grib_new_from_samples("regular_ll_pl_grib2")
+                keys = {"shortName": name, "level": level, "dataDate": int(f"{time:%Y%m%d}"), "dataTime": 100 * time.hour}
+                keys |= {"Ni": len(lon), "Nj": len(lat), "bitsPerValue": 24}
+                keys |= {"latitudeOfFirstGridPointInDegrees": lat[-1], "latitudeOfLastGridPointInDegrees": lat[0]}
+                keys |= {"longitudeOfFirstGridPointInDegrees": lon[0], "longitudeOfLastGridPointInDegrees": lon[-1]}
+                keys |= dict.fromkeys(["iDirectionIncrementInDegrees", "jDirectionIncrementInDegrees"], lon[1] - lon[0])
+                for key, value in keys.items():
+                    eccodes.codes_set(message, key, value)
+                eccodes.codes_set_values(message, clean[f"{name}{level}"].sel(time=time).values[::-1].ravel().astype(float))
+                eccodes.codes_write(message, file)
+                eccodes.codes_release(message)
+    return ["gfs.t00z.anl"]
+
+
 def folder_of_overlapping_files(clean):
     Path("folder/deeper").mkdir(parents=True)
     Path("folder/notes.txt").write_text("not weather")
@@ -126,6 +146,7 @@ FORMS = [
     cmip_pascals_and_noleap,
     cf_attributes_alone,
     meshed_coordinates,
+    grib_without_a_suffix,
     folder_of_overlapping_files,
     glob_of_single_times,
 ]

@@ -1,5 +1,6 @@
 """The command's entry point."""
 
+import signal
 import sys
 from importlib.metadata import version
 from typing import Annotated
@@ -36,6 +37,8 @@ def _options(
 
 
 def main(arguments: list[str] | None = None) -> None:
+    # A scheduler's SIGTERM gets the same tidy ending as Ctrl-C.
+    handler = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         with showing_progress():
             app(arguments, prog_name="dco")
@@ -45,3 +48,5 @@ def main(arguments: list[str] | None = None) -> None:
     except MemoryError:
         fail("The machine ran out of memory. Use a coarser grid, fewer channels or a smaller model.")
         sys.exit(1)
+    finally:
+        signal.signal(signal.SIGTERM, handler)

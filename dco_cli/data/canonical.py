@@ -17,6 +17,7 @@ from dco_cli.data.variables import QUANTITIES, Channel, at_height, conversion, i
 from dco_cli.errors import DcoError, listing
 
 _READ_BYTES = 64e6
+_PLAIN_GRIB_LEVELS = ("isobaricInhPa", "isobaricInPa", "heightAboveGround", "surface")
 
 
 @dataclass(frozen=True)
@@ -132,12 +133,15 @@ def _channels(name: str, variable: xr.Variable, levels: axes.Levels | None, file
     def unknown(suffix: str = "") -> Channel:
         return Channel(re.sub(r"[^\w.-]", "_", name + suffix), units, long_name)
 
+    layer = attrs.get("GRIB_typeOfLevel", "surface")
+    if quantity and quantity.kind == "levels" and layer not in _PLAIN_GRIB_LEVELS and "level" not in variable.dims:
+        return [unknown(f"_{layer}")]  # a whole GFS file has a t at the tropopause, a t at the strongest wind...
     if quantity is None or quantity.kind == "levels":
         if levels is None and (height := re.search(r"\b(\d+) ?m\b", f"{attrs.get('level_desc')} {long_name}")):
             levels = axes.Levels("height", "m", np.array([float(height[1])]))
     elif "level" not in variable.dims:
         return [quantity.channel()]
-    if quantity and named_hpa and "level" not in variable.dims:
+    if quantity and named_hpa and "level" not in variable.dims and not (levels and levels.kind == "m"):
         return [quantity.channel(named_hpa)]
     if levels is None:
         if quantity and quantity.name == "z" and _is_surface_height(variable, file):

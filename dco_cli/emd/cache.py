@@ -12,7 +12,7 @@ from numpy.lib import format as npy
 
 from dco_cli.data.dataset import DataSet
 from dco_cli.data.store import block_length, blocks
-from dco_cli.disk import require_room, staged, writing
+from dco_cli.disk import require_room, staged, sweep, writing
 from dco_cli.emd import DEFAULT_IMFS, MAX_IMFS, SIFTS, Engine, cache_bytes
 from dco_cli.emd.decompose import state_imfs
 from dco_cli.errors import DcoError
@@ -58,6 +58,7 @@ def _compute(data: DataSet, imfs: int, engine: Engine) -> Path:
         if path in caches(data):
             log.info("These features are already there.")
             return path
+        sweep(path.parent, path.name)
         require_room(data.path, cache_bytes(count * len(names) * data.grid.size, imfs), "The feature cache")
         with (
             staged(path) as folder,

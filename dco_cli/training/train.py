@@ -106,6 +106,8 @@ def _new_manifest(
     data: DataSet, truth: DataSet | None, lead: timedelta, chosen: Settings, device: torch.device
 ) -> RunManifest:
     training, validation = data.windows("train", lead), data.windows("val", lead)
+    if truth and not truth.grid.covers(data.grid):
+        raise DcoError(f"To learn from it, the truth ({truth.grid}) must cover the data set's grid ({data.grid}).")
     if truth:
         truth_positions(data, truth, np.concatenate([training, validation]))
     manifest = RunManifest(

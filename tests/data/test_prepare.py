@@ -1,6 +1,8 @@
 import errno
 import json
 import shutil
+import subprocess
+import sys
 import tracemalloc
 from datetime import timedelta
 from pathlib import Path
@@ -156,6 +158,15 @@ def test_nothing_is_overwritten_unasked():
     assert len(DataSet(first.path).times) == 60
     assert len(prepared(weather(periods=30), name="mine", overwrite=True).times) == 30
     assert [prepared(weather()).name for _ in range(2)] == ["native", "native-2"]
+
+
+def test_what_a_killed_command_left_is_swept_away_by_the_next():
+    weather().to_netcdf("in.nc")
+    script = "import os, dco_cli, xarray; xarray.Dataset.to_zarr = lambda *a, **k: os._exit(9); dco_cli.prepare('in.nc')"
+    assert subprocess.run([sys.executable, "-c", script]).returncode == 9
+    assert list(Path("dco-work").rglob("z500")) and not Workspace().data.finished()
+    path = dco_cli.prepare("in.nc")
+    assert list(Path("dco-work").rglob("z500")) == [path / "fields.zarr/z500"]
 
 
 def test_two_commands_cannot_write_one_name():

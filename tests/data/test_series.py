@@ -58,6 +58,13 @@ def test_wind_at_10_hpa_is_not_wind_at_10_metres():
     assert list(channels([aloft, near])) == ["u10hPa", "u100hPa", "u850", "u10"]
 
 
+def test_a_wind_at_200_metres_or_at_the_tropopause_is_not_one_on_a_pressure_level():
+    wind = (CLEAN.t850 * 0).assign_attrs(units="m s-1")
+    mast = wind.assign_coords(heightAboveGround=((), 200.0, {"units": "m"})).to_dataset(name="u200")
+    aloft = wind.assign_attrs(GRIB_typeOfLevel="tropopause").to_dataset(name="u")
+    assert list(channels([mast, aloft])) == ["u200_200m", "u_tropopause"]
+
+
 def test_a_daily_maximum_is_not_the_plain_quantity():
     field = CLEAN.t850.assign_attrs(standard_name="air_temperature").assign_coords(height=((), 2.0, {"units": "m"}))
     assert list(channels(field.to_dataset(name="tasmax"))) == ["tasmax"]

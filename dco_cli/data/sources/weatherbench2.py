@@ -12,7 +12,7 @@ from dco_cli.data.humidity import relative_humidity
 from dco_cli.data.sources.remote import BadReplyError, file_system, retrying, storage_options
 from dco_cli.data.sources.source import ERA5_NAMES, Job, Request, Source
 from dco_cli.errors import DcoError, listing
-from dco_cli.progress import Advance
+from dco_cli.progress import Advance, log
 from dco_cli.times import format_span
 
 # Cheapest first: the spacing in degrees that each can serve, its step in hours, and its name.
@@ -38,7 +38,11 @@ class WeatherBench2(Source):
             if spacing_deg <= request.spacing_deg and not request.step % timedelta(hours=hours)
         )
         url = self.url if self.url.endswith(".zarr") else f"{self.url}/{cheapest}"
+        if "-1h-" in url and request.step % timedelta(hours=6):
+            log.warning("This step needs WeatherBench 2's hourly store. With --step 6h the transfer is far smaller.")
         store = retrying(url, partial(_open, url))
+        if (held_deg := 360 / store.sizes["longitude"]) > request.spacing_deg:
+            log.warning(f"The grid is finer than its source ({held_deg:g} degrees). Interpolation adds no detail.")
         times = store["time"].values.astype("datetime64[s]")
         wanted = np.flatnonzero(np.isin(times, request.times))
         held = set(store["time"].dt.year.values[wanted].tolist())
