@@ -10,7 +10,6 @@ from pathlib import Path
 
 from dco_cli.errors import DcoError
 
-
 _ASIDE = "~aside-"
 
 

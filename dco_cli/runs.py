@@ -1,6 +1,7 @@
 """A finished run, loaded to make forecasts."""
 
 from collections.abc import Iterable, Iterator
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Self
 
@@ -43,7 +44,8 @@ class Places:
 @torch.no_grad()
 def answer(model: Forecaster, states: States, places: Places) -> np.ndarray:
     """Physical (batch, targets, places), in float32 throughout."""
-    encoded = model.encode(states)
+    with torch.backends.cudnn.flags(enabled=True, allow_tf32=False) if states.fields.is_cuda else nullcontext():
+        encoded = model.encode(states)
     out = np.empty((len(states.seconds), len(model.task.targets), places.count), np.float32)
     for chunk, queries in places.chunks():
         out[:, :, chunk] = model.decode(encoded, queries).cpu().numpy()

@@ -104,14 +104,21 @@ def grib_without_a_suffix(clean):
         for time in clean.indexes["time"]:
             for name, level in (("z", 500), ("t", 850)):
                 message = eccodes.codes_grib_new_from_samples("regular_ll_pl_grib2")
-                keys = {"shortName": name, "level": level, "dataDate": int(f"{time:%Y%m%d}"), "dataTime": 100 * time.hour}
+                keys = {
+                    "shortName": name,
+                    "level": level,
+                    "dataDate": int(f"{time:%Y%m%d}"),
+                    "dataTime": 100 * time.hour,
+                }
                 keys |= {"Ni": len(lon), "Nj": len(lat), "bitsPerValue": 24}
                 keys |= {"latitudeOfFirstGridPointInDegrees": lat[-1], "latitudeOfLastGridPointInDegrees": lat[0]}
                 keys |= {"longitudeOfFirstGridPointInDegrees": lon[0], "longitudeOfLastGridPointInDegrees": lon[-1]}
                 keys |= dict.fromkeys(["iDirectionIncrementInDegrees", "jDirectionIncrementInDegrees"], lon[1] - lon[0])
                 for key, value in keys.items():
                     eccodes.codes_set(message, key, value)
-                eccodes.codes_set_values(message, clean[f"{name}{level}"].sel(time=time).values[::-1].ravel().astype(float))
+                eccodes.codes_set_values(
+                    message, clean[f"{name}{level}"].sel(time=time).values[::-1].ravel().astype(float)
+                )
                 eccodes.codes_write(message, file)
                 eccodes.codes_release(message)
     return ["gfs.t00z.anl"]

@@ -30,7 +30,10 @@ def command(
     overwrite: Overwrite = False,
     workdir: Workdir = None,
 ) -> None:
-    """Fit one operator, and keep the weights that validate best."""
+    """Fit one operator, and keep the weights that validate best.
+
+    Ctrl-C leaves a checkpoint, from which --resume goes on.
+    """
     path = dco_cli.train(
         data,
         model=model,

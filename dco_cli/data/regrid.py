@@ -6,22 +6,22 @@ import numpy as np
 from scipy import sparse
 
 from dco_cli.data.grid import Grid
-from dco_cli.data.stencil import LINEAR, stencil
+from dco_cli.data.stencil import LINEAR, Kernel, stencil
 
 
-def regrid(values: np.ndarray, source: Grid, target: Grid) -> np.ndarray:
+def regrid(values: np.ndarray, source: Grid, target: Grid, kernel: Kernel = LINEAR) -> np.ndarray:
     """Take (..., rows, columns) on `source`, which must cover `target`, to float32 on `target`."""
     if source.matches(target):
         return values.astype(np.float32, copy=False)
-    needed, matrix = _weights(source, target)
+    needed, matrix = _weights(source, target, kernel)
     mapped = values.reshape(-1, source.size)[:, needed] @ matrix
     return mapped.astype(np.float32, order="C").reshape(*values.shape[:-2], *target.shape)
 
 
 @lru_cache(maxsize=8)
-def _weights(source: Grid, target: Grid) -> tuple[np.ndarray, sparse.csr_array]:
+def _weights(source: Grid, target: Grid, kernel: Kernel) -> tuple[np.ndarray, sparse.csr_array]:
     """The source points that count, and the matrix from them to the target's points."""
-    slots, weights = stencil(source, *target.points(), LINEAR, snap_cells=1e-3)
+    slots, weights = stencil(source, *target.points(), kernel, snap_cells=1e-3)
     starts = np.arange(0, slots.size + 1, slots.shape[1])
     from_slots = sparse.csr_array((weights.ravel(), slots.ravel(), starts), (target.size, source.size + 2))
     # A zero weight must not carry a NaN in from a point that is not needed.

@@ -8,6 +8,7 @@ import numpy as np
 from dco_cli.data.dataset import DataSet
 from dco_cli.data.regrid import regrid
 from dco_cli.data.splits import Split
+from dco_cli.data.stencil import CUBIC, LINEAR
 from dco_cli.data.store import block_length, blocks
 from dco_cli.data.truth import truth_positions
 from dco_cli.evaluation.baselines import Climatology, LocalRegression
@@ -17,7 +18,8 @@ from dco_cli.runs import Places, Run
 from dco_cli.times import format_duration, format_span
 
 BASELINES = ("persistence", "climatology", "linear regression")
-INTERPOLATED = ", interpolated"  # a run's forecast on its own grid, taken bilinearly to the finer one
+# A run's forecast on its own grid, taken to a finer one.
+INTERPOLATIONS = {", interpolated": LINEAR, ", interpolated by cubics": CUBIC}
 
 
 class Scorer:
@@ -38,17 +40,18 @@ class Scorer:
         regression = LocalRegression(data, self.lead) if baselines else None
         names = [channel.name for channel in data.manifest.changing]
         columns, inputs = [names.index(name) for name in targets], len(data.manifest.changing_inputs)
-        grids = {"": truth.grid} | ({} if truth.grid.matches(data.grid) else {INTERPOLATED: data.grid})
+        grids = [(truth.grid, {"": LINEAR})] + [(data.grid, INTERPOLATIONS)] * (not truth.grid.matches(data.grid))
         asked = [
-            (label + suffix, run, grid, Places(run.model, *grid.points()))
+            (label, run, grid, kernels, Places(run.model, *grid.points()))
             for label, run in runs.items()
-            for suffix, grid in grids.items()
+            for grid, kernels in grids
         ]
 
         def forecasts(times: np.ndarray, fields: np.ndarray, local: np.ndarray) -> Iterator[tuple[str, np.ndarray]]:
-            for label, run, grid, places in asked:
+            for label, run, grid, kernels, places in asked:
                 values = run.predict(times, fields[:, :inputs], local[:, :2], places)
-                yield label, regrid(values.reshape(len(local), -1, *grid.shape), grid, truth.grid)
+                for suffix, kernel in kernels.items():
+                    yield label + suffix, regrid(values.reshape(len(local), -1, *grid.shape), grid, truth.grid, kernel)
             if regression:
                 yield BASELINES[0], regrid(fields[:, columns][local[:, 1]], data.grid, truth.grid)
                 yield BASELINES[1], self._climatology(times[local[:, 2]])

@@ -34,10 +34,10 @@ class DCO(Operator):
         self.split = keys, values = [config.key_width * config.slot_count * sizes.outputs, config.slot_count * heads]
         if config.coupled:
             outputs = self.split if sizes.views == 2 else [keys + values]
-            self.networks = nn.ModuleList(self._network(sizes.channels, count) for count in outputs)
+            self.networks = nn.ModuleList(self._network(1, count) for count in outputs)
         else:
             # v gets both states, so that the ablation takes away the coupling and no information.
-            self.networks = nn.ModuleList([self._network(sizes.all_channels, values)])
+            self.networks = nn.ModuleList([self._network(sizes.views, values)])
             self.fixed_keys = nn.Parameter(0.3 * torch.randn(1, keys, *(sizes.grid.shape if self.anchored else ())))
         place = PlaceFeatures(sizes, config.location)
         self.psi = nn.Sequential(
@@ -48,11 +48,12 @@ class DCO(Operator):
             self.key_offsets = nn.Parameter(torch.randn(keys) / config.key_width**0.5)
             self.value_offsets = nn.Parameter(torch.randn(heads, config.slot_count))
 
-    def _network(self, channels: int, outputs: int) -> nn.Module:
+    def _network(self, views: int, outputs: int) -> nn.Module:
         config, grid = self.config, self.sizes.grid
+        channels, modes = views * self.sizes.channels, views * self.sizes.modes
         if self.anchored:
             return SphereNetwork(grid, channels, config.width, outputs, config.depth, config.dropout)
-        return FlatNetwork(channels * grid.size, config.width, outputs, config.depth)
+        return FlatNetwork(channels * grid.size, config.width, outputs, config.depth, modes * grid.size)
 
     def encode(self, views: Views) -> Latent:
         if self.config.coupled:

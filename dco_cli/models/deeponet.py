@@ -24,7 +24,8 @@ class DeepONet(Operator):
 
     def __init__(self, config: ModelConfig, sizes: Sizes, branches: int = 1) -> None:
         super().__init__(config, sizes)
-        inputs, outputs = sizes.all_channels // branches * sizes.grid.size, sizes.outputs * config.slot_count
+        channels = sizes.all_channels if branches == 1 else sizes.channels
+        inputs, outputs = channels * sizes.grid.size, sizes.outputs * config.slot_count
         self.branches = nn.ModuleList(FlatNetwork(inputs, config.width, outputs, config.depth) for _ in range(branches))
         self.place = PlaceFeatures(sizes, config.location)
         self.trunk = query_mlp(self.place.width, config.width, config.slot_count, config.depth + 1).append(nn.GELU())

@@ -97,7 +97,7 @@ class Forecaster(nn.Module):
             views, maps = 1, channels * (3 + 2 * modes) + static + _PLACE_MAPS + SUN_MAPS
         else:
             views, maps = 2, channels * (1 + modes) + static
-        sizes = Sizes(task.grid, views, maps, len(task.targets), query_fields)
+        sizes = Sizes(task.grid, views, maps, len(task.targets), query_fields, channels * modes * 2 // views)
         self.operator = operator_class(config.name)(config, sizes)
 
     @torch.no_grad()

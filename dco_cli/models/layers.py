@@ -30,14 +30,17 @@ FLAT_TRAINING = {"learning_rate": 1e-3, "batch_size": 8}
 class FlatNetwork(nn.Module):
     """A fully connected network over whole flattened maps."""
 
-    def __init__(self, inputs: int, width: int, outputs: int, hidden_layers: int) -> None:
+    def __init__(self, inputs: int, width: int, outputs: int, hidden_layers: int, faint: int = 0) -> None:
+        """`faint` counts the inputs that are IMFs or wavelet responses, which are far smaller than the fields."""
         super().__init__()
         # Adam moves every weight alike, so unscaled, the first layer's steps would grow with its inputs.
-        self.gain = min(1.0, 1024 / inputs)
+        self.gain = min(1.0, 1024 / (inputs - faint))
         self.layers = mlp(inputs, width, outputs, hidden_layers)
 
     def forward(self, maps: Tensor) -> Tensor:
-        return self.layers(maps.flatten(1) * self.gain)
+        # Casting the huge first layer at every step would cost more than bfloat16 saves.
+        with torch.autocast(maps.device.type, enabled=False):
+            return self.layers(maps.flatten(1).float() * self.gain)
 
 
 class Halo(nn.Module):

@@ -33,10 +33,10 @@ class LOCA(Operator):
     def __init__(self, config: ModelConfig, sizes: Sizes) -> None:
         super().__init__(config, sizes)
         height, width = sizes.grid.shape
-        coefficients = sizes.all_channels * (1 + ANGLES) * (height // 2) * (width // 2)
+        path = sizes.all_channels * (height // 2) * (width // 2)
         slots = sizes.outputs * config.slot_count
         self.scattering, self.frame = Scattering(sizes.grid.shape), Frame(sizes.grid)
-        self.values = FlatNetwork(coefficients, config.width, slots, config.depth)
+        self.values = FlatNetwork((1 + ANGLES) * path, config.width, slots, config.depth, faint=ANGLES * path)
         self.value_offsets = nn.Parameter(torch.randn(slots))
         self.lift = query_mlp(3 + 6 * _OCTAVES + sizes.query_fields, config.width, config.key_width, config.depth)
         self.scores = query_mlp(config.key_width, config.width, slots, config.depth)

@@ -23,6 +23,7 @@ class Sizes:
     channels: int  # in each view
     outputs: int
     query_fields: int = 0
+    modes: int = 0  # those of a view's channels that are IMFs, or their stand-in
 
     @property
     def all_channels(self) -> int:

@@ -52,8 +52,8 @@ class Scattering(nn.Module):
         """(..., rows, columns) to (..., 1 + ANGLES, rows // 2, columns // 2)"""
         with torch.autocast(maps.device.type, enabled=False):
             padded = maps.flatten(0, -3)[:, None].index_select(2, self.rows).index_select(3, self.columns)
-            # A few maps at once, so that their sixteen responses stay in the cache.
-            out = torch.cat([self._scatter(part) for part in padded.split(16)])
+            # On a CPU, a few maps at once, so that their sixteen responses stay in the cache.
+            out = torch.cat([self._scatter(part) for part in padded.split(len(padded) if padded.is_cuda else 16)])
         return out.unflatten(0, maps.shape[:-2])
 
     def _scatter(self, padded: Tensor) -> Tensor:

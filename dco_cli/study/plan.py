@@ -4,13 +4,14 @@ from dataclasses import dataclass, field
 from datetime import timedelta
 from typing import Any, Literal
 
+from dco_cli.emd import DEFAULT_IMFS
 from dco_cli.models.registry import operator_class
 from dco_cli.times import format_duration
 
 PAPER_LEADS = tuple(timedelta(hours=hours) for hours in (3, 6, 9, 12))
 PARTS = ("table3", "table4", "table5", "figure1", "figure2", "figure3")
-RATE_FACTORS = (1 / 3, 1, 3)
-TRIAL_SHARE = 0.2  # of a run's budget, for each learning rate tried
+TRIALS = 4  # learning rates for each model
+TRIAL_SHARE = 0.15  # of a run's budget, for each learning rate tried
 
 # The grid that scores are taken on: the data's own, the finer one trained on, or the finest.
 Scale = Literal["small", "medium", "large"]
@@ -34,11 +35,12 @@ class Variant:
 
     @property
     def settings(self) -> dict[str, Any]:
-        return {"name": self.model, "preset": self.preset, **self.changes}
+        imfs = DEFAULT_IMFS if operator_class(self.model).uses_emd and not self.changes.get("scattering") else 0
+        return {"name": self.model, "preset": self.preset, "imfs": imfs, **self.changes}
 
     @property
     def parent(self) -> "Variant":
-        """The unablated model with the same kind of networks, whose learning rate this one takes."""
+        """The unablated model with the same kind of networks, whose learning rate and steps this one takes."""
         return Variant(self.model, "default" if self.changes.get("slots") == "anchored" else self.preset)
 
 
@@ -89,6 +91,16 @@ class Part:
             for lead in self.leads
             for variant, on_truth in runs
         ]
+
+
+def next_rate(default: float, losses: dict[float, float]) -> float:
+    """The default, a third and three times it; then further out if an end won, or else between the best two."""
+    rates = sorted(losses)
+    if len(rates) < 3:
+        return float(f"{default * (1, 1 / 3, 3)[len(rates)]:.2g}")
+    best, second, *_ = sorted(rates, key=losses.__getitem__)
+    rate = best / 3 if best == rates[0] else best * 3 if best == rates[-1] else (best * second) ** 0.5
+    return float(f"{rate:.2g}")
 
 
 def focus(leads: list[timedelta]) -> timedelta:

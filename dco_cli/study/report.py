@@ -15,6 +15,7 @@ from dco_cli.evaluation.scores import DEFINITIONS
 from dco_cli.forecasting.output import as_text
 from dco_cli.models.registry import operator_class
 from dco_cli.study.figures import figures
+from dco_cli.study.plan import TRIALS
 from dco_cli.study.results import STILL_IMPROVING
 from dco_cli.study.study import Study
 from dco_cli.study.tables import QUOTED, measured, quoted
@@ -59,12 +60,15 @@ def _page(study: Study, ours: pd.DataFrame, theirs: pd.DataFrame) -> Iterator[st
     paragraphs = [
         f"Data: {data.origin}. {len(data.inputs)} inputs on {data.grid}; fingerprint {data.fingerprint}.",
         f"Every run had {60 * study.run_minutes:.0f} seconds of training and {study.seeds} seed(s), at the best of "
-        "three learning rates in shorter trials. Rates and weights were chosen on the validation period.",
+        f"{TRIALS} learning rates in shorter trials. Rates and weights were chosen on the validation period. An "
+        "ablation had the rate and the steps of the whole model. EMD is computed beforehand, while LOCA's "
+        "scattering takes part of its time. With anchored slots, a plain location changes psi alone: the RBF "
+        "stays in the score.",
         f"Figures are test-period RMSE: the {DEFINITIONS['rmse']}. Under each stands its difference from DCO in the "
         "same preset (for the simple baselines, the default one), with a 95% interval from a paired block bootstrap "
-        "over forecasts. The interval does not cover the luck of the seed.",
+        "over forecasts. The interval does not cover the luck of the seed, and is rough with only dozens of forecasts.",
         f"† marks a model that was still improving: its validation loss fell by more than {STILL_IMPROVING:.0%} in the "
-        "last quarter of training. A comparison is inconclusive if its interval holds zero, or if the model behind "
+        "second half of training. A comparison is inconclusive if its interval holds zero, or if the model behind "
         "was still improving.",
         "The paper's figures, on the tinted tables, come from other data and budgets. Compare the order of the "
         "models with ours, not the values.",
@@ -107,7 +111,7 @@ def _cell(row: dict[Any, Any]) -> str:
     digits = next((places for places, least in enumerate((1000, 10, 10, 1e-2)) if value >= least), None)
     form = ".3g" if digits is None else f".{digits}f"
     notes = []
-    if "verdict" in row:
+    if "low" in row:
         notes = [f"{row['difference']:+{form}} [{row['low']:+{form}}, {row['high']:+{form}}]", row["verdict"]]
     if row.get("seeds", 1) > 1:
         notes.append(f"seeds {row['rmse_best_seed']:{form}} to {row['rmse_worst_seed']:{form}}")

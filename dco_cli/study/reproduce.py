@@ -50,7 +50,7 @@ def reproduce(
     """
     if not (0 < minutes <= 1e7 and 1 <= seeds <= MAX_SEEDS):
         raise DcoError(f"--minutes must be above 0, and --seeds from 1 to {MAX_SEEDS}.")
-    choose_device(device)
+    hardware = choose_device(device)
     space, dataset, notes = Workspace(workdir), DataSet.find(data, workdir), []
     truths = Truths(dataset, [truth] if isinstance(truth, str | PathLike) else truth or [], space)
     keys, chosen_models = _among(only, PARTS, "--only"), _among(models, list(MODELS), "--models")
@@ -80,7 +80,8 @@ def reproduce(
         leads=[format_duration(lead) for lead in chosen_leads],
         seeds=seeds,
         minutes=minutes,
-        truth_spacings_deg=[truths.spacing_deg("medium"), truths.spacing_deg("large")] if truths else [],
+        device=hardware.type,
+        truth=truths.identities(),
     )
     if not overwrite:
         _require_same(study.folder, manifest)

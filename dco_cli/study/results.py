@@ -1,5 +1,6 @@
 """What the study keeps of each run, so that it can stop at any point and go on."""
 
+import math
 from pathlib import Path
 from typing import Literal
 
@@ -10,7 +11,7 @@ from dco_cli.disk import staged
 from dco_cli.manifests import Manifest
 from dco_cli.runs import LOG, Run
 
-STILL_IMPROVING = 0.02  # the fall in validation loss, over the last quarter of training, that counts
+STILL_IMPROVING = 0.02  # the fall in validation loss, over the second half of training, that counts
 
 
 class StudyManifest(Manifest):
@@ -22,7 +23,8 @@ class StudyManifest(Manifest):
     leads: list[str]
     seeds: int
     minutes: float
-    truth_spacings_deg: list[float]
+    device: str
+    truth: list[str]
 
 
 class Result(BaseModel):
@@ -31,20 +33,27 @@ class Result(BaseModel):
     learning_rate: float = 0
     parameters: int = 0
     steps: int = 0
-    improving: bool = False
     curve: list[tuple[int, float]] = []  # step and validation loss
     # By scale, and then by label: each test forecast's mean squared error for each target.
     squares: dict[str, dict[str, list[list[float]]]] = {}
 
+    @property
+    def loss(self) -> float:
+        return min((loss for _, loss in self.curve), default=math.inf)
+
+    @property
+    def improving(self) -> bool:
+        """Judged over half the run, since the falling learning rate flattens the very end of any curve."""
+        halfway = min((loss for step, loss in self.curve if step <= self.steps / 2), default=math.inf)
+        return self.loss < (1 - STILL_IMPROVING) * halfway
+
     @classmethod
     def of(cls, run: Run) -> "Result":
         log, manifest = pd.read_csv(run.path / LOG), run.manifest
-        earlier = log["val_loss"].iloc[: max(1, len(log) * 3 // 4)].min()
         return cls(
             learning_rate=manifest.config.training.learning_rate,
             parameters=manifest.parameters,
             steps=manifest.steps_done,
-            improving=bool(len(log) < 4 or run.best.loss < (1 - STILL_IMPROVING) * earlier),
             curve=list(zip(log["step"], log["val_loss"], strict=True)),
         )
 

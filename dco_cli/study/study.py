@@ -4,7 +4,7 @@ import gc
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import timedelta
 from functools import cached_property
 from pathlib import Path
@@ -17,7 +17,7 @@ from dco_cli.errors import DcoError
 from dco_cli.evaluation.scorer import Scorer
 from dco_cli.progress import log
 from dco_cli.runs import Run
-from dco_cli.study.plan import RATE_FACTORS, TRIAL_SHARE, Experiment, Part, Scale, Variant, focus
+from dco_cli.study.plan import TRIAL_SHARE, TRIALS, Experiment, Part, Scale, Variant, focus, next_rate
 from dco_cli.study.results import Result, Results
 from dco_cli.study.truths import Truths
 from dco_cli.times import format_duration
@@ -46,18 +46,18 @@ class Study:
 
     @cached_property
     def experiments(self) -> dict[Experiment, list[Scale]]:
-        """Each run once, however many parts use it, with the scales that it is scored on."""
+        """Each run once, however many parts use it, with the scales that it is scored on. Ablations come last."""
         scales: dict[Experiment, list[Scale]] = {}
         for part in self.parts:
             for experiment in part.experiments(self.seeds):
                 scales[experiment] = list(dict.fromkeys([*scales.get(experiment, []), part.scale]))
-        return scales
+        return dict(sorted(scales.items(), key=lambda item: bool(item[0].variant.ablation)))
 
     @cached_property
-    def trials(self) -> dict[str, tuple[Variant, float]]:
-        """The short runs that choose learning rates, by name, each with its factor on the model's default."""
+    def trials(self) -> dict[str, Variant]:
+        """The short runs that choose learning rates, by name."""
         parents = dict.fromkeys(experiment.variant.parent for experiment in self.experiments)
-        return {f"trial-{v.key}-{n}": (v, factor) for v in parents for n, factor in enumerate(RATE_FACTORS)}
+        return {f"trial-{variant.key}-{number}": variant for variant in parents for number in range(TRIALS)}
 
     @property
     def run_minutes(self) -> float:
@@ -110,47 +110,64 @@ class Study:
             log.warning(f"{name} failed: {self.failures[name]}")
         gc.collect()
 
-    def _train(self, name: str, experiment: Experiment, minutes: float, learning_rate: float) -> Run:
+    def _train(self, name: str, experiment: Experiment, budget: dict[str, float], learning_rate: float) -> Run:
         shelf = Workspace(self.folder).runs
-        path = train(
-            self.data.path,
-            lead=experiment.lead,
-            name=name,
-            minutes=minutes,
-            seed=experiment.seed,
-            device=self.device,
-            config={"model": experiment.variant.settings, "training": {"learning_rate": learning_rate}},
-            truth=self.truths.open("medium", self.folder).path if experiment.on_truth else None,
-            resume=name in shelf.unfinished() or shelf.path(name).exists(),
-            workdir=self.folder,
-        )
+        resume = name in shelf.unfinished() or shelf.path(name).exists()
+        config = {"model": experiment.variant.settings, "training": budget | {"learning_rate": learning_rate}}
+        try:
+            path = train(
+                self.data.path,
+                lead=experiment.lead,
+                name=name,
+                seed=experiment.seed,
+                device=self.device,
+                config=None if resume else config,
+                truth=self.truths.open("medium", self.folder).path if experiment.on_truth else None,
+                resume=resume,
+                workdir=self.folder,
+            )
+        except DivergedError:
+            shutil.rmtree(shelf.partial(name))
+            raise
         return Run(path, self.device)
+
+    def _trial_losses(self, variant: Variant) -> dict[float, float]:
+        tried = (self.results.get(name) for name, parent in self.trials.items() if parent == variant.parent)
+        return {result.learning_rate: result.loss for result in tried if result}
 
     def _default_rate(self, variant: Variant) -> float:
         chosen = merged({"model": variant.settings})
         return complete(chosen, self.data, len(self.data.times), False, torch.device("cpu")).training.learning_rate
 
     def _try_rate(self, name: str) -> None:
-        variant, factor = self.trials[name]
+        variant = self.trials[name]
         experiment = Experiment(variant, focus([lead for part in self.parts for lead in part.leads]), False, 0)
-        rate = float(f"{factor * self._default_rate(variant):.1g}")
+        rate = next_rate(self._default_rate(variant), self._trial_losses(variant))
         try:
-            run = self._train(name, experiment, TRIAL_SHARE * self.run_minutes, rate)
+            run = self._train(name, experiment, {"minutes": TRIAL_SHARE * self.run_minutes}, rate)
         except DivergedError:
             self.results.put(name, Result(learning_rate=rate))
             return
         self.results.put(name, Result.of(run))
         shutil.rmtree(run.path)
 
-    def _best_rate(self, variant: Variant) -> float:
-        tried = [self.results.get(name) for name, (parent, _) in self.trials.items() if parent == variant.parent]
-        losses = {
-            result.learning_rate: min(loss for _, loss in result.curve) for result in tried if result and result.curve
-        }
-        return min(losses, key=losses.__getitem__) if losses else self._default_rate(variant)
+    def _chosen_rate(self, variant: Variant) -> float:
+        """Kept once chosen, so that a trial that succeeds only on a later attempt cannot change it."""
+        name = f"rate-{variant.parent.key}"
+        if not (chosen := self.results.get(name)):
+            losses = self._trial_losses(variant) or {self._default_rate(variant): 0}
+            self.results.put(name, chosen := Result(learning_rate=min(losses, key=losses.__getitem__)))
+        return chosen.learning_rate
 
     def _run(self, experiment: Experiment) -> None:
-        run = self._train(experiment.name, experiment, self.run_minutes, self._best_rate(experiment.variant))
+        # An ablation takes the steps of the whole model, so that a part is judged by its use and not its cost.
+        whole = self.results.get(replace(experiment, variant=experiment.variant.parent).name)
+        budget: dict[str, float] = {"steps": whole.steps} if whole else {"minutes": self.run_minutes}
+        rate = self._chosen_rate(experiment.variant)
+        try:
+            run = self._train(experiment.name, experiment, budget, rate)
+        except DivergedError:
+            run = self._train(experiment.name, experiment, budget, rate / 3)
         result = Result.of(run)
         result.squares = {
             scale: {

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from dco_cli.evaluation.bootstrap import rmse_difference
-from dco_cli.evaluation.scorer import INTERPOLATED
+from dco_cli.evaluation.scorer import INTERPOLATIONS
 from dco_cli.study.plan import Experiment, Part, Variant
 from dco_cli.study.study import Study
 
@@ -45,8 +45,9 @@ def _rows(study: Study, part: Part, lead: timedelta) -> Iterator[_Row]:
 
     for variant in part.variants:
         yield from row(variant, part.on_truth, "")
-        if part.key == "figure2" or (part.key == "table4" and variant.model == "dco"):
-            yield from row(variant, False, INTERPOLATED, ", coarse forecast interpolated")
+        if part.key in ("table4", "figure2") and variant.model == "dco":
+            for suffix in INTERPOLATIONS:
+                yield from row(variant, False, suffix, f", coarse run{suffix.removeprefix(',')}")
     for label, squares in study.baselines(part.scale, lead).squares[part.scale].items():
         yield _Row("", label, np.array([squares]), {})
 
@@ -68,7 +69,7 @@ def measured(study: Study) -> pd.DataFrame:
         scorer, rows = study.scorer(part.scale, lead), list(_rows(study, part, lead))
         references = {row.preset: row for row in rows if row.model == "DCO"}
         for row in rows:
-            reference = references.get(row.preset) or references.get("default") or references.get("paper")
+            reference = references.get(row.preset or part.variants[-1].preset)
             pooled, by_seed = row.squares.mean(0), np.sqrt(row.squares.mean(1))
             compared = reference if reference is not row else None
             gaps = rmse_difference(pooled, compared.squares.mean(0), scorer.per_day) if compared else None

@@ -49,11 +49,18 @@ class Truths:
     def __bool__(self) -> bool:
         return bool(self._sources)
 
-    def spacing_deg(self, scale: Scale) -> float:
+    def identities(self) -> list[str]:
+        """Enough to tell whether a resumed study has the same truth."""
+        sources = sorted(self._sources.items())
+        return [
+            held.manifest.fingerprint if isinstance(held, DataSet) else f"{spacing:g}deg" for spacing, held in sources
+        ]
+
+    def _spacing_deg(self, scale: Scale) -> float:
         return max(self._sources) if scale == "medium" else min(self._sources)
 
     def open(self, scale: Scale, study: Path) -> DataSet:
-        source = self._data if scale == "small" else self._sources[self.spacing_deg(scale)]
+        source = self._data if scale == "small" else self._sources[self._spacing_deg(scale)]
         if isinstance(source, DataSet):
             return source
         (files, name), manifest = source, self._data.manifest

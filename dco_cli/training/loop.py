@@ -28,6 +28,7 @@ from dco_cli.training.samples import Samples
 VALIDATIONS = 20
 _CHECKPOINT_EVERY_S = 240
 _DISK_BYTES_PER_S = 4e8
+_VALIDATION_SHARE = 0.1
 _WARM_UP = 0.03
 
 
@@ -64,7 +65,7 @@ def fit(state: TrainingState, config: TrainingConfig, training: Samples, validat
     # Writing the checkpoints of a large model should take no more than about a tenth of the time.
     worth_saving_s = 10 * 20 * sum(parameter.numel() for parameter in parameters) / _DISK_BYTES_PER_S
     started = time.monotonic() - history.seconds
-    saved_s, status = history.seconds, ""
+    saved_s, validating_s, status = history.seconds, 0.0, ""
 
     with _deferred_stop() as stop, track("Training", 1) as advance:
         advance(min(spent(history, config), 1))
@@ -92,17 +93,21 @@ def fit(state: TrainingState, config: TrainingConfig, training: Samples, validat
             history.step, history.seconds = history.step + 1, time.monotonic() - started
 
             share = min(spent(history, config), 1)
-            if due := int(share * VALIDATIONS) > int(before * VALIDATIONS):
+            due = int(share * VALIDATIONS) > int(before * VALIDATIONS)
+            # Under a budget in minutes, a slow validation gives way to training.
+            if due and (share == 1 or not config.minutes or validating_s <= _VALIDATION_SHARE * history.seconds):
                 scores = validate(state.average, validation, places, history.step)
+                validating_s += time.monotonic() - started - history.seconds
                 _record(state, scores, float(torch.stack(losses).mean()))
                 losses, status = [], f"validation loss {scores.loss:.4g}"
             advance(share - before, status)
             unsaved_s = history.seconds - saved_s
-            if share < 1 and (stop.is_set() or unsaved_s > (worth_saving_s if due else _CHECKPOINT_EVERY_S)):
+            if share < 1 and unsaved_s > (worth_saving_s if due else _CHECKPOINT_EVERY_S):
                 state.save(folder)
                 saved_s = history.seconds
-                if stop.is_set():
-                    raise KeyboardInterrupt
+            if stop.is_set():
+                state.save(folder)
+                raise KeyboardInterrupt
 
 
 def validate(model: Forecaster, samples: Samples, places: Places, step: int) -> Validation:

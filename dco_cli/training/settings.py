@@ -38,7 +38,9 @@ def complete(chosen: Settings, data: DataSet, windows: int, has_truth: bool, dev
             "weight_decay": round(0.05 + 0.45 * scarcity, 3),
         },
     }
-    settings = merged(suited, operator.defaults(model, has_truth), chosen)
+    own = merged(operator.defaults(model, has_truth))
+    own["training"]["batch_size"] = max(layer["training"].get("batch_size", 1) for layer in (own, suited))
+    settings = merged(suited, own, chosen)
     training = settings["training"]
     if training.get("steps") is None and training.get("minutes") is None:
         samples = min(_EPOCHS * windows, _MOST_WORK[device.type] / points)

@@ -93,7 +93,7 @@ def train(
             _run(name, folder, manifest, dataset, fine, hardware, resume)
         except KeyboardInterrupt:
             if (folder / CHECKPOINT).exists():
-                log.warning(f"Stopped at a checkpoint. Go on with: dco train --resume --name {name}")
+                log.warning(f"Stopped, with a checkpoint from which {name} can be resumed.")
             raise
         except torch.OutOfMemoryError:
             raise DcoError(f"{hardware} ran out of memory. Lower batch_size or width in a --config file.") from None
@@ -186,6 +186,8 @@ def _run(
             manifest.save(aside)
     elif (folder / CHECKPOINT).exists():
         state.load(folder)
+    else:
+        log.warning(f"{name} was stopped before its first checkpoint, so it starts again.")
     budget = [f"{config.training.steps} steps"] if config.training.steps else []
     budget += [f"{config.training.minutes:g} minutes"] if config.training.minutes else []
     log.info(

@@ -162,7 +162,9 @@ def test_nothing_is_overwritten_unasked():
 
 def test_what_a_killed_command_left_is_swept_away_by_the_next():
     weather().to_netcdf("in.nc")
-    script = "import os, dco_cli, xarray; xarray.Dataset.to_zarr = lambda *a, **k: os._exit(9); dco_cli.prepare('in.nc')"
+    script = (
+        "import os, dco_cli, xarray; xarray.Dataset.to_zarr = lambda *a, **k: os._exit(9); dco_cli.prepare('in.nc')"
+    )
     assert subprocess.run([sys.executable, "-c", script]).returncode == 9
     assert list(Path("dco-work").rglob("z500")) and not Workspace().data.finished()
     path = dco_cli.prepare("in.nc")

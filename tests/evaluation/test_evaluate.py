@@ -113,9 +113,10 @@ def test_several_runs_get_their_differences_and_their_own_leads(run):
     assert np.isnan(at_12h.rmse.sel(model="6h")) and scores.windows.values.tolist() == [10, 9]
 
 
-def test_the_interval_of_two_equal_models_holds_zero_though_errors_persist():
+@pytest.mark.parametrize("count", [26, 400])
+def test_the_interval_of_two_equal_models_holds_zero_though_errors_persist(count):
     random = np.random.default_rng(0)
-    noise = lfilter([1], [1, -0.6], random.normal(size=(2, 400, 200)), axis=1)
+    noise = lfilter([1], [1, -0.6], random.normal(size=(2, count, 400)), axis=1)
     _, low, high = rmse_difference(*(10 + noise), per_day=8)
     assert 0.88 <= np.mean((low < 0) & (high > 0)) <= 0.99
 

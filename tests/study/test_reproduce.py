@@ -1,3 +1,4 @@
+import math
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +10,7 @@ from dco_cli import DcoError
 from dco_cli.data.dataset import DataSet
 from dco_cli.data.grid import Grid
 from dco_cli.study import study
+from dco_cli.study.plan import next_rate
 from dco_cli.study.tables import _Row, _verdict
 from dco_cli.study.truths import Truths
 from dco_cli.workspace import Workspace
@@ -43,7 +45,9 @@ def test_the_whole_study_gives_one_page_whose_numbers_are_those_of_evaluate(data
     assert rows.difference["LOCA", "paper"] == pytest.approx(
         rows.rmse["LOCA", "paper"] - rows.rmse["DCO", "paper"], abs=1e-3
     )
-    assert ("DCO, coarse forecast interpolated", "default") in rows.index
+    steps = table.query("part == 'table5' and preset == 'default' and forecasts > 0").steps
+    assert len(steps) == 8 and steps.nunique() == 1
+    assert ("DCO, coarse run interpolated", "default") in rows.index
 
 
 def test_the_plan_gives_the_time_the_leads_ruled_out_and_the_truth_wanted(data, dco):
@@ -77,10 +81,22 @@ def test_a_failed_run_loses_no_other_and_alone_is_tried_again(data, monkeypatch)
 def test_each_run_takes_the_rate_whose_trial_validated_best(data):
     folder = dco_cli.reproduce(**QUICK).parent
     results = study.Results(folder)
-    trials = [results.get(f"trial-deeponet-default-{number}") for number in range(3)]
-    assert [trial.learning_rate for trial in trials] == [3e-4, 1e-3, 3e-3]
+    trials = [results.get(f"trial-deeponet-default-{number}") for number in range(4)]
+    assert [trial.learning_rate for trial in trials[:3]] == [1e-3, 3.3e-4, 3e-3]
     best = min(trials, key=lambda trial: min(loss for _, loss in trial.curve))
     assert results.get("deeponet-default-6h-seed0").learning_rate == best.learning_rate
+
+
+@pytest.mark.parametrize(
+    ("losses", "rate"), [((3, 2, 1), 27), ((1, 2, 3), 0.33), ((3, 1, 2), 5.2), ((2, 1, math.inf), 1.7)]
+)
+def test_the_fourth_rate_goes_past_an_end_that_won_or_else_between_the_best_two(losses, rate):
+    assert next_rate(3, dict(zip((1, 3, 9), losses, strict=True))) == rate
+
+
+def test_a_model_is_still_improving_if_its_second_half_gained():
+    curves = ([(5, 1.0), (10, 0.9)], [(5, 1.0), (10, 0.99)], [(5, 1.0), (10, 1.2)], [(10, 1.0)])
+    assert [study.Result(steps=10, curve=curve).improving for curve in curves] == [True, False, False, True]
 
 
 def test_medium_truth_is_made_from_the_large():
