@@ -13,6 +13,10 @@ from dco_cli.errors import DcoError
 _ASIDE = "~aside-"
 
 
+class WriteError(DcoError):
+    """The disk failed, not the data."""
+
+
 def format_bytes(count: float) -> str:
     return f"{count / 1e9:.1f} GB" if count >= 1e9 else f"{count / 1e6:.1f} MB"
 
@@ -43,7 +47,7 @@ def writing(path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise DcoError(f"Cannot write {path}: {error.strerror or error}.") from error
+        raise WriteError(f"Cannot write {path}: {error.strerror or error}.") from error
 
 
 def _beside(path: Path) -> tempfile.TemporaryDirectory[str]:

@@ -45,7 +45,7 @@ def _files(files: Files, member: str | int | None) -> dict[str, Any]:
                     "grid": "; ".join(map(str, series.grids(name))),
                 }
             )
-        return {"kind": "files", "origin": series.origin, "channels": rows}
+        return {"kind": "files", "origin": series.origin, "not_read": list(series.faults), "channels": rows}
 
 
 def _data_set(path: Path) -> dict[str, Any]:

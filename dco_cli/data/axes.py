@@ -15,6 +15,7 @@ from dco_cli.errors import DcoError
 _NAMES = {"latitude": ("latitude", "lat", "lats", "xlat"), "longitude": ("longitude", "lon", "lons", "xlong")}
 _TIMES = ("valid_time", "time", "datetime", "date")
 _STEPS = ("step", "prediction_timedelta")
+_PERIODS = ("lead_time", "leadtime", "forecast_period")  # these may stand beside a time that is already the valid one
 _PRESSURES = ("level", "lev", "plev", "pressure_level", "pressure", "isobaricinhpa")
 _MEMBERS = ("number", "member", "member_id", "realization", "ensemble", "ens")
 
@@ -65,10 +66,11 @@ def valid_times(array: xr.DataArray, label: str) -> xr.Variable | None:
         if dims := [dim for dim in array.dims if str(dim).lower() in _TIMES]:
             raise DcoError(f"{label} has a dimension '{dims[0]}' with no dates on it. Give it a coordinate.")
         return None
-    time = (named or dated)[0]
+    time = (named or sorted(dated, key=lambda c: c.attrs.get("standard_name") == "forecast_reference_time"))[0]
     times = xr.Variable(time.dims, _decode_dates(time, label).reshape(time.shape))
     if "valid_time" not in coords:
-        for step in (coords[name] for name in _STEPS if name in coords):
+        offsets = _STEPS if time.attrs.get("standard_name") == "time" else _STEPS + _PERIODS
+        for step in (coords[name] for name in offsets if name in coords):
             step = xr.decode_cf(xr.Dataset({"lead": step}), decode_timedelta=True)["lead"].variable
             times = times + step if step.dtype.kind == "m" else times
     return times
@@ -81,7 +83,7 @@ def _decode_dates(time: xr.Variable, label: str) -> np.ndarray:
             origin = pd.Timestamp(units.removeprefix("months since "))
             values = np.array([origin + pd.DateOffset(months=int(n)) for n in values], "datetime64[s]")
         elif " since " in units:
-            coder = xr.coders.CFDatetimeCoder()
+            coder = xr.coders.CFDatetimeCoder(time_unit="s")
             values = coder.decode(xr.Variable("time", values, time.attrs)).values
         if values.dtype.kind not in "MO":
             raise ValueError("they are not dates")
@@ -99,10 +101,10 @@ def _decode_dates(time: xr.Variable, label: str) -> np.ndarray:
     return pd.DatetimeIndex(values).round("min").values.astype("datetime64[s]")
 
 
-def member_dimension(array: xr.DataArray) -> str | None:
-    for dim in map(str, array.dims):
-        if dim.lower() in _MEMBERS or array[dim].attrs.get("standard_name") == "realization":
-            return dim
+def member_coordinate(array: xr.DataArray) -> xr.DataArray | None:
+    for name in map(str, (*array.dims, *array.coords)):
+        if name.lower() in _MEMBERS or array[name].attrs.get("standard_name") == "realization":
+            return array[name]
     return None
 
 
@@ -117,16 +119,26 @@ class Levels:
 
 def levels(array: xr.DataArray, dim: str | None) -> Levels | None:
     """The levels along `dim`, or without one the single level that a scalar coordinate gives."""
-    scalars = [name for name, coordinate in array.coords.items() if coordinate.ndim == 0]
-    for name in [dim] if dim else map(str, scalars):
-        coordinate = array[name]
-        values, units = np.atleast_1d(coordinate.values), str(coordinate.attrs.get("units", ""))
-        if values.dtype.kind not in "fiu" or name not in array.coords:
-            continue
-        if not units and name.lower() in _PRESSURES and "model" not in str(coordinate.attrs).lower():
-            units = "Pa" if values.max() > 1100 else "hPa" if values.max() > 1 else ""
-        if units and (to_hpa := conversion(units, "hPa")):
-            return Levels(name, "hPa", np.round(values.astype(float) * to_hpa[0], 3))
-        if units and (to_m := conversion(units, "m")):
-            return Levels(name, "m", np.round(values.astype(float) * to_m[0], 3))
-    return Levels(dim, "other", array[dim].values) if dim else None
+    if dim:
+        return _vertical(array, dim) or Levels(dim, "other", array[dim].values)
+    # A scalar coordinate attaches itself to every variable of a file, so it may be another variable's.
+    scalars = (_vertical(array, str(name)) for name, coordinate in array.coords.items() if coordinate.ndim == 0)
+    found = {held.kind: held for held in scalars if held}
+    layer = array.attrs.get("GRIB_typeOfLevel")
+    if layer is None:
+        return found.get("hPa") or found.get("m")
+    return found.get("hPa") if layer.startswith("isobaric") else found.get("m") if layer != "surface" else None
+
+
+def _vertical(array: xr.DataArray, name: str) -> Levels | None:
+    coordinate = array[name]
+    values, units = np.atleast_1d(coordinate.values), str(coordinate.attrs.get("units", ""))
+    if values.dtype.kind not in "fiu" or name not in array.coords:
+        return None
+    if not units and name.lower() in _PRESSURES and "model" not in str(coordinate.attrs).lower():
+        units = "Pa" if values.max() > 1100 else "hPa" if values.max() > 1 else ""
+    kinds: tuple[Literal["hPa", "m"], ...] = ("hPa", "m")
+    for kind in kinds:
+        if units and (factor := conversion(units, kind)):
+            return Levels(name, kind, np.round(values.astype(float) * factor[0], 3))
+    return None

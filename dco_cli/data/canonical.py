@@ -64,50 +64,64 @@ class Piece:
         )
 
 
-def pieces(dataset: xr.Dataset, label: str, member: str | None = None) -> Iterator[Piece]:
-    """Every numeric field of the dataset. `member` picks one of an ensemble."""
-    dataset = axes.with_horizontal_axes(dataset, label)
-    layout = Grid.ordered(dataset["latitude"].values, dataset["longitude"].values)
-    if min(layout[0].shape) < 2:
-        raise DcoError(f"{label} has fewer than 2 distinct latitudes or longitudes.")
+def pieces(dataset: xr.Dataset, label: str, member: str | None = None) -> Iterator[Piece | DcoError]:
+    """Every numeric field of the dataset, or why it cannot be read. `member` picks one of an ensemble."""
+    try:
+        dataset = axes.with_horizontal_axes(dataset, label)
+        layout = Grid.ordered(dataset["latitude"].values, dataset["longitude"].values)
+        if min(layout[0].shape) < 2:
+            raise DcoError(f"{label} has fewer than 2 distinct latitudes or longitudes.")
+    except DcoError as fault:
+        yield fault
+        return
     for name, array in dataset.data_vars.items():
-        if not {"latitude", "longitude"} <= set(array.dims) or array.dtype.kind not in "fiub":
-            continue
-        if name == "lon2d":
-            continue
-        array = _one_member(array, label, member)
-        times = axes.valid_times(array, label)
-        time_dims = times.dims if times is not None else ()
-        # Forecast steps and ERA5's preliminary stream are further copies of the series, merged on reading.
-        copy_dims = [dim for dim in array.dims if dim in time_dims[1:] or dim == "expver"]
-        others = [d for d in array.dims if d not in (*time_dims, *copy_dims, "latitude", "longitude")]
-        array = array.squeeze([dim for dim in others if array.sizes[dim] == 1])
-        others = [dim for dim in others if dim in array.dims]
-        if len(others) > 1:
-            raise DcoError(f"{name} in {label} has dimensions {listing(others)}: select one value of all but one.")
-        levels = axes.levels(array, str(others[0]) if others else None)
-        for copy in itertools.product(*(range(array.sizes[dim]) for dim in copy_dims)):
-            index = dict(zip(copy_dims, copy, strict=True))
-            variable = array.variable.isel(index).copy(deep=False)
-            roles = dict(zip(time_dims, ["time"], strict=False)) | dict.fromkeys(others, "level")
-            variable.dims = tuple(roles.get(dim, dim) for dim in variable.dims)
-            channels = _channels(str(name), variable, levels, dataset)
-            dates = None if times is None else np.atleast_1d(times.isel(index, missing_dims="ignore").values)
-            for part, part_dates in _without_repeats(variable, dates, channels[0]):
-                yield Piece(label, part, channels, part_dates, *layout)
+        if {"latitude", "longitude"} <= set(array.dims) and array.dtype.kind in "fiub" and name != "lon2d":
+            try:
+                yield from (Piece(label, *part, *layout) for part in _parts(array, dataset, label, member))
+            except DcoError as fault:
+                yield fault
 
 
-def _one_member(array: xr.DataArray, label: str, member: str | None) -> xr.DataArray:
-    dim = axes.member_dimension(array)
-    if dim is None or array.sizes[dim] == 1:
-        return array
-    members = [str(value) for value in array[dim].values]
+def _parts(
+    array: xr.DataArray, file: xr.Dataset, label: str, member: str | None
+) -> Iterator[tuple[xr.Variable, list[Channel], np.ndarray | None]]:
+    array, is_other_member = _one_member(array, label, member)
+    times = axes.valid_times(array, label)
+    time_dims = times.dims if times is not None else ()
+    # Forecast steps and ERA5's preliminary stream are further copies of the series, merged on reading.
+    copy_dims = [dim for dim in array.dims if dim in time_dims[1:] or dim == "expver"]
+    others = [d for d in array.dims if d not in (*time_dims, *copy_dims, "latitude", "longitude")]
+    array = array.squeeze([dim for dim in others if array.sizes[dim] == 1])
+    others = [dim for dim in others if dim in array.dims]
+    if len(others) > 1:
+        raise DcoError(f"{array.name} in {label} has dimensions {listing(others)}: select one value of all but one.")
+    levels = axes.levels(array, str(others[0]) if others else None)
+    for copy in itertools.product(*(range(array.sizes[dim]) for dim in copy_dims)):
+        index = dict(zip(copy_dims, copy, strict=True))
+        variable = array.variable.isel(index).copy(deep=False)
+        roles = dict(zip(time_dims, ["time"], strict=False)) | dict.fromkeys(others, "level")
+        variable.dims = tuple(roles.get(dim, dim) for dim in variable.dims)
+        channels = _channels(str(array.name), variable, levels, file)
+        dates = None if times is None else np.atleast_1d(times.isel(index, missing_dims="ignore").values)
+        for part, part_dates in _without_repeats(variable, dates, channels[0]):
+            if part_dates is None or not is_other_member:
+                yield part, channels, part_dates
+
+
+def _one_member(array: xr.DataArray, label: str, member: str | None) -> tuple[xr.DataArray, bool]:
+    """Also whether the array is a lone member, and not the one asked for."""
+    coordinate = axes.member_coordinate(array)
+    if coordinate is None:
+        return array, False
+    members = [str(value) for value in coordinate.values.ravel()]
+    if len(members) == 1:
+        return array, member not in (None, *members)
     if member not in members:
         raise DcoError(
-            f"{label} holds {len(members)} ensemble members ('{dim}': {listing(members)}), and dco needs "
+            f"{label} holds {len(members)} ensemble members ('{coordinate.name}': {listing(members)}), and dco needs "
             f"one series. Choose one with --member {members[0]}."
         )
-    return array.isel({dim: members.index(member)}, drop=True)
+    return array.isel({coordinate.dims[0]: members.index(member)}, drop=True), False
 
 
 def _without_repeats(
@@ -141,7 +155,8 @@ def _channels(name: str, variable: xr.Variable, levels: axes.Levels | None, file
             levels = axes.Levels("height", "m", np.array([float(height[1])]))
     elif "level" not in variable.dims:
         return [quantity.channel()]
-    if quantity and named_hpa and "level" not in variable.dims and not (levels and levels.kind == "m"):
+    is_at_height = levels is not None and levels.kind == "m" and named_hpa in levels.values
+    if quantity and named_hpa and "level" not in variable.dims and not is_at_height:
         return [quantity.channel(named_hpa)]
     if levels is None:
         if quantity and quantity.name == "z" and _is_surface_height(variable, file):

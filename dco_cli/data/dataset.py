@@ -51,7 +51,8 @@ class DataSet:
         )
 
     def to_xarray(self) -> xr.Dataset:
-        return xr.open_zarr(self.path / STORE, chunks=None, consolidated=True, zarr_format=2)
+        in_seconds = xr.coders.CFDatetimeCoder(time_unit="s")  # model years may lie outside 1678 to 2262
+        return xr.open_zarr(self.path / STORE, decode_times=in_seconds, chunks=None, consolidated=True, zarr_format=2)
 
     def read(self, names: Sequence[str], positions: slice | np.ndarray = slice(None)) -> np.ndarray:
         """Float32 (times, channels, rows, columns). Static channels have no time axis and no positions."""

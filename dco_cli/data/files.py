@@ -11,16 +11,19 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import netCDF4
 import xarray as xr
 from scipy.io import netcdf_file
 
 from dco_cli.disk import require_room
 from dco_cli.errors import DcoError
-from dco_cli.workspace import Location
+from dco_cli.progress import log
+from dco_cli.workspace import MANIFEST, Location
 
 Files = Location | xr.Dataset | Iterable[Location | xr.Dataset]
 
 _SUFFIXES = {".nc", ".nc4", ".cdf", ".netcdf", ".grib", ".grb", ".grib1", ".grib2", ".grb2", ".zip"}
+_UNMISTAKABLE = (b"GRIB", b"CDF\x01", b"CDF\x02", b"CDF\x05", b"\x89HDF")
 # Times are decoded later, where a calendar that xarray refuses can be handled.
 _UNDECODED: dict[str, Any] = {"decode_times": False, "decode_timedelta": False, "cache": False}
 
@@ -62,7 +65,9 @@ def is_zarr(path: Path) -> bool:
 
 
 def _expand(path: Path) -> list[Path]:
-    matches = [path] if path.exists() else [Path(p) for p in sorted(glob.glob(str(path), recursive=True))]  # noqa: PTH207
+    with reading(str(path)):
+        exists = path.exists()
+    matches = [path] if exists else [Path(p) for p in sorted(glob.glob(str(path), recursive=True))]  # noqa: PTH207
     if not matches:
         raise DcoError(f"There is no file or folder {path}.")
     found = [file for match in matches for file in (_walk(match) if match.is_dir() else [match])]
@@ -72,12 +77,28 @@ def _expand(path: Path) -> list[Path]:
 
 
 def _walk(path: Path) -> Iterator[Path]:
-    if is_zarr(path) or (path.is_file() and path.suffix.lower() in _SUFFIXES):
-        yield path
-    elif path.is_dir():
-        for child in sorted(path.iterdir()):
-            if not child.name.startswith("."):
-                yield from _walk(child)
+    """The weather files under `path`, known by suffix or by their first bytes. Work folders are passed over."""
+    try:
+        if not path.is_dir():
+            if path.suffix.lower() in _SUFFIXES or (path.is_file() and _magic(path) in _UNMISTAKABLE):
+                yield path
+        elif is_zarr(path):
+            yield path
+        else:
+            for child in sorted(path.iterdir()):
+                if not child.name.startswith(".") and not _is_work_folder(child):
+                    yield from _walk(child)
+    except PermissionError:
+        log.warning(f"Left out {path}: permission denied.")
+
+
+def _is_work_folder(path: Path) -> bool:
+    return any(path.glob(f"data/*/{MANIFEST}")) and any(path.glob("data/*/fields.zarr"))
+
+
+def _magic(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return file.read(4)
 
 
 def _open(path: Path, label: str, scratch: Path) -> Iterator[Opened]:
@@ -86,15 +107,14 @@ def _open(path: Path, label: str, scratch: Path) -> Iterator[Opened]:
             yield Opened(label, xr.open_dataset(path, engine="zarr", consolidated=_is_consolidated(path), **_UNDECODED))
             return
         # Suffixes mislead: the CDS saves zips as .nc, and NCEP's GRIB files have none.
-        with path.open("rb") as file:
-            magic = file.read(4)
+        magic = _magic(path)
         if magic.startswith(b"PK"):
             yield from _open_zip(path, label, scratch)
         elif magic == b"GRIB":
             yield from (Opened(label, dataset) for dataset in _open_grib(path, scratch))
         elif magic.startswith((b"CDF", b"\x89HDF")):
-            if magic in (b"CDF\x01", b"CDF\x02"):
-                _require_whole(path, label)
+            if magic.startswith(b"CDF") and not _is_whole(path, magic):
+                raise DcoError(f"{label} is cut short: it lacks data that its header lists. Fetch it again.")
             store = xr.backends.NetCDF4DataStore.open(str(path.absolute()))
             yield Opened(label, xr.open_dataset(store, **_UNDECODED), store.close)
         else:
@@ -106,13 +126,17 @@ def _is_consolidated(path: Path) -> bool:
     return not (path / ".zgroup").exists() and (path / ".zmetadata").exists()
 
 
-def _require_whole(path: Path, label: str) -> None:
-    """The NetCDF library reads zeros past the end of a classic file. SciPy's reader notices."""
+def _is_whole(path: Path, magic: bytes) -> bool:
+    """The NetCDF library reads zeros past the end of a classic file. SciPy's reader notices, up to version 2."""
+    if magic == b"CDF\x05":
+        with netCDF4.Dataset(path) as dataset:
+            return sum(held.size * held.dtype.itemsize for held in dataset.variables.values()) < path.stat().st_size
     with warnings.catch_warnings(action="ignore"), path.open("rb") as file:
         try:
             netcdf_file(file, mmap=True).close()
         except (ValueError, TypeError, IndexError):
-            raise DcoError(f"{label} is cut short: it lacks data that its header lists. Fetch it again.") from None
+            return False
+    return True
 
 
 def _open_zip(path: Path, label: str, scratch: Path) -> Iterator[Opened]:

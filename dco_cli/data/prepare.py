@@ -76,7 +76,7 @@ def prepare(
         if approved(fetch.plan(shelf.path(name), shelf.partial(name))):
             with shelf.claim(name) as partial:
                 with open_series(fetch.run(partial)) as series:
-                    _build(shelf.path(name), series, select(series, fetch.wishes), drop_nan, overwrite, shelf)
+                    _build(shelf.path(name), series, fetch.select(series), drop_nan, overwrite, shelf)
                 shutil.rmtree(partial)
         return shelf.path(name)
 
@@ -109,7 +109,7 @@ def _build(path: Path, series: Series, chosen: Selection, drop_nan: bool, overwr
             chosen.times,
             chosen.grid,
             source=series.origin,
-            drop_nan=drop_nan,
+            nan="drop" if drop_nan else "refuse",
             advance=advance,
             moments_until=val_from,
         )

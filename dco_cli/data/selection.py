@@ -49,6 +49,7 @@ class Selection:
 
 
 def select(series: Series, wishes: Wishes) -> Selection:
+    series.require_readable(wishes.inputs and wishes.inputs + (wishes.targets or []))
     inputs = wishes.inputs or [name for name in series.channels if name != "lat2d"]
     if missing := [name for name in dict.fromkeys(inputs + (wishes.targets or [])) if name not in series.channels]:
         raise DcoError(f"The files lack {listing(missing, 60)}. They hold {listing(series.channels, 60)}.")

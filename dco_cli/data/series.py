@@ -14,9 +14,11 @@ from dco_cli.data.files import Files, Opened, open_files, reading
 from dco_cli.data.grid import Grid
 from dco_cli.data.variables import Channel, identify
 from dco_cli.errors import DcoError, listing
+from dco_cli.progress import log
 from dco_cli.times import format_time
 
 Overlap = Literal["first", "last"]
+FORECAST_MARK = "training_data_fingerprint"  # an attribute of every forecast file
 _NO_TIME = np.array(["1970"], "datetime64[s]")
 
 
@@ -26,6 +28,7 @@ class Series:
     def __init__(self, overlap: Overlap | None = None) -> None:
         self.overlap = overlap
         self.channels: dict[str, Channel] = {}
+        self.faults: dict[str, None] = {}  # why some files or variables were not read
         self._attrs: list[dict[Hashable, Any]] = []
         self._pieces: list[Piece] = []
         self._holders: dict[str, list[Piece]] = {}
@@ -34,8 +37,10 @@ class Series:
     def add(self, file: Opened, member: str | None = None) -> None:
         self._files.append(file)
         with reading(file.label):
-            found = list(pieces(file.dataset, file.label, member))
+            outcomes = list(pieces(file.dataset, file.label, member))
         file.release()
+        found = [outcome for outcome in outcomes if isinstance(outcome, Piece)]
+        self.faults |= {str(outcome): None for outcome in outcomes if isinstance(outcome, DcoError)}
         self._pieces += found
         for piece in found:
             for channel in piece.channels:
@@ -43,6 +48,13 @@ class Series:
                 self._holders.setdefault(channel.name, []).append(piece)
         if any(piece.times is not None for piece in found):
             self._attrs.append(file.dataset.attrs)
+
+    def require_readable(self, names: Sequence[str] | None) -> None:
+        """A fault stops the work only if all fields are wanted, or if one of `names` may lie behind it."""
+        if self.faults and (names is None or not set(names) <= set(self.channels)):
+            raise DcoError(" ".join(list(self.faults)[:3]))
+        for fault in self.faults:
+            log.warning(f"Left out: {fault}")
 
     def attribute(self, key: str) -> str:
         """What the files with changing fields say under a global attribute, or nothing."""
@@ -77,12 +89,15 @@ class Series:
     def shared_times(self, names: Sequence[str]) -> np.ndarray:
         return functools.reduce(np.intersect1d, map(self.times, names))
 
-    def require_cover(self, names: Sequence[str], grid: Grid, purpose: str) -> None:
+    def require_cover(self, names: Sequence[str], grid: Grid, purpose: str, times: np.ndarray | None = None) -> None:
+        """Of every file with one of the channels or, given `times`, of those that hold one of them."""
         for name in names:
-            for held, label in self.grids(name).items():
-                if not held.covers(grid):
+            for piece in self._holders[name]:
+                is_used = times is None or piece.times is None or np.isin(piece.times, times).any()
+                if is_used and not piece.grid.covers(grid):
                     raise DcoError(
-                        f"{name} in {label} ({held}) does not cover {purpose} ({grid}). Give a file for the whole area."
+                        f"{name} in {piece.label} ({piece.grid}) does not cover {purpose} ({grid}). "
+                        "Give a file for the whole area."
                     )
 
     def read(
@@ -147,7 +162,8 @@ class Series:
                 where = listing(dict.fromkeys([rival.label, piece.label]))
                 raise DcoError(
                     f"{channel.name}{when} comes twice in {where}, with values up to {difference:.3g} "
-                    f"{channel.units} apart. Leave one out, or choose with --overlap first or --overlap last."
+                    f"{channel.units} apart. Leave one out, choose with --overlap first or --overlap last, "
+                    "or if they are members of an ensemble, with --member."
                 )
         return take
 
@@ -200,12 +216,24 @@ def open_series(
     """
     if overlap not in (None, "first", "last"):
         raise DcoError(f"--overlap is 'first' or 'last', not '{overlap}'.")
-    series = Series(overlap)
+    series, chosen = Series(overlap), None if member is None else str(member)
     with tempfile.TemporaryDirectory(prefix="dco-") as scratch:
         try:
+            forecasts = []
             for file in open_files(files, Path(scratch), label):
-                series.add(file, None if member is None else str(member))
+                if FORECAST_MARK in file.dataset.attrs:
+                    forecasts.append(file)
+                    file.release()
+                else:
+                    series.add(file, chosen)
+            # A glob soon catches the last output, which must not pass for the latest weather.
+            if forecasts and not all(map(series.is_static, series.channels)):
+                log.warning(f"Left out, as dco's own forecasts: {listing(file.label for file in forecasts)}.")
+            else:
+                for file in forecasts:
+                    series.add(file, chosen)
             if not series.channels:
+                series.require_readable(None)
                 raise DcoError("The files hold no field on latitude and longitude.")
             yield series
         finally:

@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 import xarray as xr
@@ -13,7 +14,6 @@ from numcodecs import Blosc
 from dco_cli.data.grid import Grid
 from dco_cli.data.series import MissingValuesError, Series
 from dco_cli.data.variables import Channel
-from dco_cli.errors import DcoError
 from dco_cli.manifests import Moments
 from dco_cli.progress import Advance, ignore
 
@@ -74,7 +74,7 @@ def write_store(
     grid: Grid,
     *,
     source: str,
-    drop_nan: bool,
+    nan: Literal["refuse", "drop", "keep"],
     advance: Advance = ignore,
     moments_until: np.datetime64 | None = None,
 ) -> Written:
@@ -107,8 +107,8 @@ def write_store(
         kept, count = [times[:0]], 0
         for block in blocks(len(times) if changing else 0, length):
             dates = times[block]
-            values = series.read(changing, dates, grid, allow_nan=drop_nan)
-            if drop_nan:
+            values = series.read(changing, dates, grid, allow_nan=nan != "refuse")
+            if nan == "drop":
                 whole = ~np.isnan(values).any((1, 2, 3))
                 dates, values = dates[whole], values[whole]
             training = 0 if moments_until is None else np.searchsorted(dates, moments_until)
@@ -120,7 +120,7 @@ def write_store(
             count += len(dates)
             advance(block.stop - block.start)
     except MissingValuesError as error:
-        raise DcoError(
+        raise MissingValuesError(
             f"{error} Leave such channels out with --inputs and --targets, or such times with --drop-nan."
         ) from None
 

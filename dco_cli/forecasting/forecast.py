@@ -55,8 +55,10 @@ def forecast(files: Files, *, output: Location | None = None, **options: Unpack[
         )
     where = destination(data.grid, options.get("grid"), options.get("like"), options.get("points"))
     with open_series(files, options.get("member"), options.get("overlap")) as series:
+        series.require_readable(data.changing_inputs)
         times = initial_times(series, data, options.get("time", "latest"))
-        series.require_cover(data.changing_inputs, data.grid, "the model's grid")
+        states = np.union1d(times - np.timedelta64(data.step, "s"), times)
+        series.require_cover(data.changing_inputs, data.grid, "the model's grid", states)
         path = None if output is None else Path(output).expanduser()
         if path:
             check_output(path, "point" in where.sizes, series.paths)

@@ -11,6 +11,7 @@ import pandas as pd
 import xarray as xr
 
 from dco_cli.data.files import is_zarr
+from dco_cli.data.series import FORECAST_MARK
 from dco_cli.disk import staged
 from dco_cli.errors import DcoError
 from dco_cli.forecasting.destination import Destination
@@ -21,8 +22,7 @@ _TIME_ENCODING = {"units": "hours since 1970-01-01", "calendar": "proleptic_greg
 
 def forecast_dataset(values: np.ndarray, times: np.ndarray, where: Destination, run: Run, origin: str) -> xr.Dataset:
     """From (times, targets, points). `origin` is the input's."""
-    data, lead = run.manifest.data, np.array([run.manifest.lead], "timedelta64[ns]")
-    times = times.astype("datetime64[ns]")
+    data, lead = run.manifest.data, np.array([run.manifest.lead], "timedelta64[s]")
     dims = ("time", "prediction_timedelta", *where.sizes)
     fields = {
         channel.name: (dims, values[:, index].reshape(len(times), 1, *where.sizes.values()), channel.attrs())
@@ -46,7 +46,7 @@ def forecast_dataset(values: np.ndarray, times: np.ndarray, where: Destination, 
         "source": f"Forecast by {model.name} ({model.preset} preset), trained on: {data.origin}",
         "history": f"Made by dco {version('dco-cli')}",
         "input_data": origin,
-        "training_data_fingerprint": data.fingerprint,
+        FORECAST_MARK: data.fingerprint,
     }
     dataset = xr.Dataset(fields, coords | where.coords, attrs)
     for coordinate in dataset.coords.values():

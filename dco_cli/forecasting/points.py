@@ -30,6 +30,10 @@ def read_points(source: Location | pd.DataFrame) -> pd.DataFrame:
         columns = [column for column in table if _plain(column) in _HEADERS[axis]]
         if len(columns) != 1:
             raise DcoError(f"{label} needs one column called {axis}. Its columns: {listing(table)}.")
+        if re.search(r"[(\[]\W*(deg\w*?)?[\W_]*(s|w|south|west)\W*$", str(columns[0]).lower()):
+            raise DcoError(
+                f"{label} has a column '{columns[0]}'. Give degrees north and east, negative for the others."
+            )
         points[axis] = _degrees(table[columns[0]], axis)
         if len(wrong := table.index[~(np.abs(points[axis]) <= limit)]):
             raise DcoError(

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 import xarray as xr
 
+import dco_cli
 from dco_cli import DcoError
 from dco_cli.data.series import open_series
 from tests.forms import FORMS
@@ -15,6 +16,7 @@ CLEAN = weather(periods=5)
 
 def read(files, names=("z500", "t850"), **options):
     with open_series(files, **options) as series:
+        series.require_readable(names)
         grid = next(iter(series.grids(names[0])))
         return series.read([series.channels[name] for name in names], series.shared_times(names), grid)
 
@@ -63,6 +65,43 @@ def test_a_wind_at_200_metres_or_at_the_tropopause_is_not_one_on_a_pressure_leve
     mast = wind.assign_coords(heightAboveGround=((), 200.0, {"units": "m"})).to_dataset(name="u200")
     aloft = wind.assign_attrs(GRIB_typeOfLevel="tropopause").to_dataset(name="u")
     assert list(channels([mast, aloft])) == ["u200_200m", "u_tropopause"]
+
+
+def test_one_variables_scalar_height_does_not_relabel_the_others():
+    merged = CLEAN.assign(tas=CLEAN.t850).assign_coords(height=((), 2.0, {"units": "m"}))
+    assert list(channels(merged)) == ["z500", "t850", "orography", "t2m"]
+    both = merged[["t850"]].rename(t850="t").assign_coords(level=700)
+    assert list(channels(both)) == ["t700"]
+
+
+def test_a_lead_is_added_to_an_initial_time_but_not_to_a_valid_one():
+    led = CLEAN.assign_coords(lead_time=np.timedelta64(6, "h"))
+    valid = led.assign_coords(time=led.time.assign_attrs(standard_name="time"))
+    for fields, first in ((led, "2020-02-20T06"), (valid, "2020-02-20T00")):
+        with open_series(fields) as series:
+            assert series.times("z500")[0] == np.datetime64(first)
+
+
+def test_a_member_is_chosen_among_files_of_one_member_each():
+    files = [CLEAN.assign(t850=CLEAN.t850 + number).assign_coords(number=number) for number in range(3)]
+    np.testing.assert_array_equal(read(files, member=2)[:, 1], CLEAN.t850 + 2)
+
+
+def test_a_folder_gives_files_of_any_name_and_no_work_folder():
+    CLEAN[["z500"]].to_netcdf("z.2020.f000")
+    dco_cli.prepare(weather(), scale="native")
+    assert list(channels(".")) == ["z500"]
+    Path("2021.nc").symlink_to("unplugged")
+    with pytest.raises(DcoError, match=r"2021\.nc"):
+        channels(".")
+
+
+def test_a_cut_file_of_netcdf_version_5_is_refused():
+    CLEAN.to_netcdf("cut.nc", format="NETCDF3_64BIT_DATA", engine="netcdf4")
+    assert read("cut.nc").shape[0] == 5
+    Path("cut.nc").write_bytes(Path("cut.nc").read_bytes()[:-3000])
+    with pytest.raises(DcoError, match="cut short"):
+        read("cut.nc")
 
 
 def test_a_daily_maximum_is_not_the_plain_quantity():

@@ -29,10 +29,7 @@ def forecast(run):
 def test_the_forecast_is_laid_out_as_promised_and_is_the_weather_at_its_valid_time(forecast):
     out = forecast(grid="5.625deg")
     assert out.z500.dims == ("time", "prediction_timedelta", "latitude", "longitude")
-    assert (out.time.item(), out.valid_time.item()) == (
-        pd.Timestamp("2020-04-02").value,
-        pd.Timestamp("2020-04-02T12").value,
-    )
+    assert out.time == np.datetime64("2020-04-02") and out.valid_time == np.datetime64("2020-04-02T12")
     truth, now = (
         weather(Grid.regular(5.625), times=time.values.ravel()).z500.values for time in (out.valid_time, out.time)
     )
@@ -53,6 +50,28 @@ def test_later_data_changes_no_forecast(forecast):
     altered = INPUT.copy(deep=True)
     altered.z500[3:] = np.nan
     xr.testing.assert_equal(forecast(altered, time="2020-04-01T12"), forecast(INPUT.isel(time=[1, 2])))
+
+
+def test_a_glob_that_catches_the_last_forecast_does_not_take_it_for_weather(forecast):
+    INPUT.to_netcdf("in.nc")
+    first = forecast("*.nc", time="all", output="earlier.nc")
+    xr.testing.assert_allclose(forecast("*.nc", time="all"), xr.load_dataset(first))
+    assert dco_cli.inspect("*.nc")["channels"][0]["times"] == 5
+
+
+def test_what_is_not_needed_cannot_stop_a_forecast(forecast):
+    odd = INPUT.assign(spread=INPUT.z500.expand_dims(number=[1, 2]))
+    stations = xr.Dataset({"rain": ("station", [1.0, 2.0])})
+    xr.testing.assert_allclose(forecast([odd, stations, weather(REGION, periods=2)]), forecast())
+
+
+@pytest.mark.parametrize("year", ["0101", "2300"])
+def test_a_models_far_off_years_keep_their_dates(year):
+    dates = xr.date_range(f"{year}-06-01", periods=60, freq="6h", calendar="noleap", use_cftime=True)
+    weather().assign_coords(time=dates).to_netcdf("model.nc")
+    dco_cli.prepare("model.nc", scale="native")
+    dco_cli.forecast(dco_cli.train(steps=1) / "input.nc", output="out.nc")
+    assert dco_cli.inspect("out.nc")["channels"][0]["period"].startswith(f"{year}-06-13T00:00")
 
 
 def test_all_passes_over_gaps_and_says_how_many(run, dco):

@@ -33,6 +33,7 @@ def test_points_without_names_are_numbered():
     [
         ("51.5,0.1\n", "no header"),
         ("lat,lon\n", "0 points"),
+        ("Latitude (°S),Longitude (°E)\n12,77\n", "north and east"),
         ("lat,lon\n1,2\n\n95,2\n", "row 4: '95' is not a latitude"),
         ("lat,lon\n1,\n", "row 2: '' is not a longitude"),
         ("lat,lon\n1,nan\n", "not a longitude"),

@@ -12,6 +12,7 @@ import pandas as pd
 from dco_cli.data.grid import Grid
 from dco_cli.data.sources import remote
 from dco_cli.data.sources.source import ERA5_NAMES, Job, Request, Source, SourceDownError
+from dco_cli.disk import WriteError
 from dco_cli.errors import DcoError
 from dco_cli.progress import Advance
 
@@ -23,6 +24,7 @@ _BYTES_PER_VALUE = 2
 class ClimateDataStore(Source):
     title = "Copernicus CDS"
     default_url = None  # cdsapi takes it from ~/.cdsapirc, with the key
+    years = range(1940, (pd.Timestamp.now() - pd.Timedelta(days=7)).year)
     levels_hpa = (50, 70, *range(100, 250, 25), *range(250, 750, 50), *range(750, 1001, 25))
 
     def jobs(self, request: Request) -> list[Job]:
@@ -30,9 +32,8 @@ class ClimateDataStore(Source):
             raise DcoError("The CDS needs cdsapi. Install it with: pip install cdsapi")
         if timedelta(days=1) % request.step:
             raise DcoError("For the CDS, --step must divide a day: 1h, 3h, 6h, 12h or 24h, for example.")
-        last_whole_year = (pd.Timestamp.now() - pd.Timedelta(days=7)).year - 1
-        if request.years.start < 1940 or request.years[-1] > last_whole_year:
-            raise DcoError(f"ERA5's whole years are 1940 to {last_whole_year}. Change --years.")
+        if not self.can_serve(request):
+            raise DcoError(f"ERA5's whole years are {self.years[0]} to {self.years[-1]}. Change --years.")
         grid = Grid.regular(request.spacing_deg)
         common = {
             "product_type": ["reanalysis"],
@@ -107,7 +108,7 @@ def _retrieve(client: Any, name: str, query: dict[str, Any], label: str, folder:
             if "cost limits exceeded" in cause.lower() and len(days) > 1:
                 refused.touch()
             elif isinstance(error, OSError) and error.errno:
-                raise DcoError(f"Cannot write {label} to {folder}: {error.strerror}.") from None
+                raise WriteError(f"Cannot write {label} to {folder}: {error.strerror}.") from None
             elif status in (401, 403):
                 raise DcoError(
                     f"The CDS refused {label}: {cause}. Check your key, and accept the terms on the data set's page."

@@ -18,8 +18,8 @@ import xarray as xr
 from dco_cli.data.files import Files
 from dco_cli.data.grid import SCALES_DEG, Grid
 from dco_cli.data.plan import Plan
-from dco_cli.data.selection import Selection, Wishes
-from dco_cli.data.series import open_series
+from dco_cli.data.selection import Selection, Wishes, select
+from dco_cli.data.series import MissingValuesError, Series, open_series
 from dco_cli.data.sources.cds import ClimateDataStore
 from dco_cli.data.sources.source import Job, Request, Source, SourceDownError
 from dco_cli.data.sources.weatherbench1 import WeatherBench1
@@ -27,9 +27,10 @@ from dco_cli.data.sources.weatherbench2 import WeatherBench2
 from dco_cli.data.splits import boundaries
 from dco_cli.data.store import grid_coords, write_store
 from dco_cli.data.variables import PAPER_INPUTS, PAPER_TARGETS
-from dco_cli.disk import staged
+from dco_cli.disk import WriteError, staged
 from dco_cli.errors import DcoError, listing
 from dco_cli.progress import Advance, log, track
+from dco_cli.times import format_duration, format_time
 
 SOURCES: dict[str, type[Source]] = {
     "weatherbench1": WeatherBench1,
@@ -38,6 +39,10 @@ SOURCES: dict[str, type[Source]] = {
 }
 DEFAULT_YEARS = range(2016, 2019)
 TRANSFERS = 4
+
+
+def _digest(identity: object) -> str:
+    return hashlib.sha256(repr(identity).encode()).hexdigest()
 
 
 class Fetch:
@@ -68,6 +73,11 @@ class Fetch:
         split = boundaries(self.request.times, *self.wishes.split())
         self._expected = Selection(inputs, targets or changing, changing, self.grid, self.request.times, step, split)
         self.default_name = f"{self.name}-{scale}-{years[0]}-{years[-1]}"
+        # Requests that differ must not share a name, or the one that finishes would clear the other's downloads.
+        if step != timedelta(hours=3):
+            self.default_name += f"-{format_duration(step)}"
+        if wishes.inputs or wishes.targets:
+            self.default_name += f"-{_digest((inputs, targets))[:6]}"
         self._jobs: list[Job] = []
 
     def plan(self, path: Path, folder: Path) -> Plan:
@@ -101,6 +111,15 @@ class Fetch:
         latitude = np.broadcast_to(self.grid.lat[:, None], self.grid.shape)
         lat2d = xr.Dataset({"lat2d": (("latitude", "longitude"), latitude)}, grid_coords(self.grid))
         return [*(self._piece(folder, job) for job in self._jobs), lat2d]
+
+    def select(self, series: Series) -> Selection:
+        """From the joined pieces."""
+        selection = select(series, self.wishes)
+        if len(absent := np.setdiff1d(self.request.times, selection.times)):
+            years, counts = np.unique(absent.astype("datetime64[Y]"), return_counts=True)
+            by_year = listing(f"{count} in {year}" for year, count in zip(years, counts, strict=True))
+            log.warning(f"The source lacks some of the {len(self.request.times)} times asked for: {by_year}.")
+        return selection
 
     def _arrivals(self, jobs: list[Job], folder: Path, advance: Advance) -> Generator[tuple[Job, Files], None, None]:
         """At most `TRANSFERS` jobs run ahead of the reader, which bounds the disk and memory that they take."""
@@ -148,13 +167,25 @@ class Fetch:
                 # A mirror of something other than ERA5 says so in its files.
                 own = series.attribute("source")
                 origin = f"{own}, in the layout of {self.source.title}" if own else f"ERA5 ({self.source.title})"
-                write_store(aside, series, job.channels, times, self.grid, source=origin, drop_nan=self.wishes.drop_nan)
-        finally:
+                write_store(
+                    aside,
+                    series,
+                    job.channels,
+                    times,
+                    self.grid,
+                    source=origin,
+                    nan="keep" if self.wishes.drop_nan else "refuse",
+                )
+        except (WriteError, MissingValuesError):
+            raise  # the download is sound, and serves the next attempt
+        except DcoError:
             shutil.rmtree(piece.with_suffix(""))
+            raise
+        shutil.rmtree(piece.with_suffix(""))
 
     def _piece(self, folder: Path, job: Job) -> Path:
         identity = (self.name, job.label, job.channels, self.request.step, self.request.spacing_deg)
-        return folder / f"{hashlib.sha256(repr(identity).encode()).hexdigest()[:20]}.zarr"
+        return folder / f"{_digest(identity)[:20]}.zarr"
 
     def _left(self, folder: Path) -> list[Job]:
         return [job for job in self._jobs if not self._piece(folder, job).exists()]
@@ -165,14 +196,18 @@ class Fetch:
 
     def _with_alternative(self, error: SourceDownError) -> SourceDownError:
         wishes, years = self.wishes, self.request.years
-        other = "weatherbench2" if self.name == "weatherbench1" else "weatherbench1"
+        others = (name for name, source in SOURCES.items() if name != self.name and source.can_serve(self.request))
+        if (other := next(others, None)) is None:
+            return SourceDownError(f"{error}\nRun the same command later to go on from what is finished.")
         command = f"dco prepare --source {other} --scale {wishes.scale} --years {years[0]}-{years[-1]}"
         command += f" --step {self.request.step // timedelta(hours=1)}h"
         if wishes.inputs != list(PAPER_INPUTS):
             command += f" --inputs {','.join(wishes.inputs or [])}"
         if wishes.targets != list(PAPER_TARGETS):
             command += f" --targets {','.join(wishes.targets or [])}"
-        if os.environ.get("DCO_SOURCE_URL"):
+        for option, date in (("--val-from", wishes.val_from), ("--test-from", wishes.test_from)):
+            command += "" if date is None else f" {option} {format_time(date)}"
+        if os.environ.get("DCO_SOURCE_URL") and SOURCES[other].default_url:
             command += f" --url {SOURCES[other].default_url}"
         is_dear = other == "weatherbench2" and self.request.step % timedelta(hours=6)
         return SourceDownError(

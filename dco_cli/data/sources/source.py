@@ -75,6 +75,7 @@ class Job:
 class Source(ABC):
     title: ClassVar[str]
     default_url: ClassVar[str | None]
+    years: ClassVar[range]
     surface: ClassVar[tuple[str, ...]] = ("t2m", "u10", "v10", "msl", "sp")
     levels_hpa: ClassVar[tuple[int, ...]] = WEATHERBENCH_LEVELS_HPA
     sizes_are_exact: ClassVar[bool] = False
@@ -86,11 +87,23 @@ class Source(ABC):
     def jobs(self, request: Request) -> list[Job]:
         """Looks at the remote catalogue, and transfers no fields."""
 
+    @classmethod
+    def _flat_channels(cls) -> tuple[str, ...]:
+        return (*cls.surface, "lsm", "orography", "slt", "lat2d")
+
+    @classmethod
+    def _lacking(cls, request: Request) -> list[str]:
+        aloft = [QUANTITIES[name].channel(level).name for name in "zuvtrq" for level in cls.levels_hpa]
+        return [name for name in request.channels if name not in (*cls._flat_channels(), *aloft)]
+
+    @classmethod
+    def can_serve(cls, request: Request) -> bool:
+        """As far as is known without asking it."""
+        return not cls._lacking(request) and request.years[0] in cls.years and request.years[-1] in cls.years
+
     def require_held(self, request: Request) -> None:
-        flat = (*self.surface, "lsm", "orography", "slt", "lat2d")
-        held = {*flat, *(QUANTITIES[name].channel(level).name for name in "zuvtrq" for level in self.levels_hpa)}
-        if unknown := [name for name in request.channels if name not in held]:
+        if lacking := self._lacking(request):
             raise DcoError(
-                f"dco cannot fetch {listing(unknown)} from {self.title}. It fetches {', '.join(flat)}, and "
-                f"z, u, v, t, r and q at {listing(self.levels_hpa, 40)} hPa."
+                f"dco cannot fetch {listing(lacking)} from {self.title}. It fetches "
+                f"{', '.join(self._flat_channels())}, and z, u, v, t, r and q at {listing(self.levels_hpa, 40)} hPa."
             )

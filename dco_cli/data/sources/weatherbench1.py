@@ -21,6 +21,7 @@ _SINGLE_LEVELS = {"z500": "geopotential_500", "t850": "temperature_850"}
 class WeatherBench1(Source):
     title = "WeatherBench 1"
     default_url = "https://dataserv.ub.tum.de/public.php/dav/files/m1524895"
+    years = range(1979, 2019)
     surface = ("t2m", "u10", "v10")
     sizes_are_exact = True
 

@@ -13,7 +13,7 @@ from dco_cli.data.sources.remote import BadReplyError, file_system, retrying, st
 from dco_cli.data.sources.source import ERA5_NAMES, Job, Request, Source
 from dco_cli.errors import DcoError, listing
 from dco_cli.progress import Advance, log
-from dco_cli.times import format_span
+from dco_cli.times import commonest_gap, format_duration, format_span
 
 # Cheapest first: the spacing in degrees that each can serve, its step in hours, and its name.
 STORES = [
@@ -30,6 +30,7 @@ _COMPRESSION = 0.8  # Blosc on float32 weather: a guess, for the estimate alone
 class WeatherBench2(Source):
     title = "WeatherBench 2"
     default_url = "https://storage.googleapis.com/weatherbench2/datasets/era5"
+    years = range(1959, 2023)
 
     def jobs(self, request: Request) -> list[Job]:
         cheapest = next(
@@ -44,6 +45,8 @@ class WeatherBench2(Source):
         if (held_deg := 360 / store.sizes["longitude"]) > request.spacing_deg:
             log.warning(f"The grid is finer than its source ({held_deg:g} degrees). Interpolation adds no detail.")
         times = store["time"].values.astype("datetime64[s]")
+        if request.step % (held_step := commonest_gap(times)):
+            raise DcoError(f"{url} has a step of {format_duration(held_step)}. Give a multiple of that as --step.")
         wanted = np.flatnonzero(np.isin(times, request.times))
         held = set(store["time"].dt.year.values[wanted].tolist())
         if absent := [year for year in request.years if year not in held]:

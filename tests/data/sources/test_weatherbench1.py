@@ -166,6 +166,13 @@ def test_a_nan_slice_names_its_member_and_can_be_dropped(server):
     with pytest.raises(DcoError, match=r"t2m in 2m_temperature_2017_5.625deg.nc .* at 2017-03-01T03:00"):
         fetch(server)
     assert len(DataSet(fetch(server, drop_nan=True)).times) == len(TIMES) - 1
+    start = zipfile.ZipFile(server.root / ZIP).infolist()[1].header_offset
+    assert [span.start for _, span in server.served].count(start) == 1
+
+
+def test_a_thin_year_is_pointed_out_and_another_request_gets_another_name(server, dco):
+    assert "2918 in 2016, 2910 in 2017" in dco("prepare", "--url", server.url, "--inputs", "t2m").err
+    assert len({DataSet.find().path, fetch(server), fetch(server, step="6h")}) == 3
 
 
 def test_a_full_disk_names_the_file_and_a_second_attempt_finishes(server, monkeypatch):

@@ -87,6 +87,12 @@ def test_a_missing_chunk_is_a_nan_slice_with_its_times_named(server):
         fetch(server)
 
 
+def test_a_store_without_the_step_is_refused_before_any_transfer(server):
+    with pytest.raises(DcoError, match="has a step of 6h"):
+        fetch(server, url=f"{server.url}/{STORES[0][2]}", step="3h")
+    assert not any(is_chunk(*request) for request in server.served)
+
+
 def test_a_missing_year_is_named(server):
     with pytest.raises(DcoError, match=r"lacks the year\(s\) 2019"):
         fetch(server, years="2017-2019")
