@@ -57,7 +57,7 @@ def test_every_score_carries_its_definition_units_grid_period_and_count(home, ru
 
 def test_the_climatology_of_a_long_series_follows_the_hour_and_the_season():
     times = pd.date_range("2001", "2004", freq="12h")
-    cycle = xr.DataArray(np.cos(2 * np.pi * times.dayofyear / 365.25) * (2 + times.hour / 6), {"time": times})
+    cycle = xr.DataArray(np.cos(2 * np.pi * times.day_of_year / 365.25) * (2 + times.hour / 6), {"time": times})
     data = DataSet(dco_cli.prepare((cycle + 0 * weather().orography).to_dataset(name="x"), scale="native"))
     climatology = Climatology(data, ["x"], np.datetime64("2003"))
     np.testing.assert_allclose(climatology(data.times[-300:])[:, 0, 0, 0], cycle[-300:], atol=0.06)

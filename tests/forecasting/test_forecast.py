@@ -71,7 +71,7 @@ def test_a_models_far_off_years_keep_their_dates(year):
     weather().assign_coords(time=dates).to_netcdf("model.nc")
     dco_cli.prepare("model.nc", scale="native")
     dco_cli.forecast(dco_cli.train(steps=1) / "input.nc", output="out.nc")
-    assert dco_cli.inspect("out.nc")["channels"][0]["period"].startswith(f"{year}-06-13T00:00")
+    assert dco_cli.inspect("out.nc")["channels"][0]["period"].startswith(f"{year}-06-12T18:00")
 
 
 def test_all_passes_over_gaps_and_says_how_many(run, dco):

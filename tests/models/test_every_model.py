@@ -23,7 +23,7 @@ VARIANTS = {variant.key: variant for part in PARTS for variant in part.variants}
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("models")
-    dco_cli.prepare(weather(periods=500), scale="native", workdir=folder)
+    dco_cli.prepare(weather(periods=500), scale="native", val_from="2020-06-15", test_from="2020-06-22", workdir=folder)
     return folder
 
 
@@ -32,7 +32,12 @@ def trained(request, folder):
     variant = VARIANTS[request.param]
     sizes = {"width": 48, "depth": 1} | ({"slot_count": 32} if variant.model in ("ipot", "loca") else {})
     steps = 200 if variant.parent.key == "dco-default" or variant.model == "fno" else 600
-    training = {"learning_rate": 5e-3 if variant.model == "loca" else 2e-3, "batch_size": 8, "mixed_precision": False}
+    training = {
+        "learning_rate": 5e-3 if variant.model == "loca" else 2e-3,
+        "weight_decay": 0.05,
+        "batch_size": 8,
+        "mixed_precision": False,
+    }
     config = {"model": variant.settings | sizes, "training": training}
     return Run(dco_cli.train(lead="12h", steps=steps, config=config, device="cpu", workdir=folder), "cpu")
 

@@ -37,7 +37,7 @@ def test_the_whole_study_gives_one_page_whose_numbers_are_those_of_evaluate(data
     scores = dco_cli.evaluate(run, truth=report.parent / "data/native").rmse.sel(channel="t850").squeeze()
     rows = (
         table.query("part == 'table4' and channel == 't850' and forecasts > 0")
-        .fillna("")
+        .fillna({"preset": ""})
         .set_index(["model", "preset"])
     )
     assert rows.rmse["LOCA", "paper"] == pytest.approx(scores.sel(model=run.name).item(), rel=1e-4)
