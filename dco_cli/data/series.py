@@ -10,9 +10,10 @@ from typing import Any, Literal
 import numpy as np
 
 from dco_cli.data.canonical import Piece, pieces
+from dco_cli.data.checks import disagreement, in_units, require_finite
 from dco_cli.data.files import Files, Opened, open_files, reading
 from dco_cli.data.grid import Grid
-from dco_cli.data.variables import Channel, identify
+from dco_cli.data.variables import Channel
 from dco_cli.errors import DcoError, listing
 from dco_cli.progress import log
 from dco_cli.times import format_time
@@ -123,7 +124,7 @@ class Series:
             values = piece.read([level for level, _ in places], positions, grid)
             rows = rows[positions]
             for index, (_, column) in enumerate(places):
-                fields = _in_units(values[:, index], piece, channels[column])
+                fields = in_units(values[:, index], piece, channels[column])
                 take = self._prevails(
                     fields, piece, out[:, column], suppliers[:, column], rows, dates, channels[column]
                 )
@@ -131,7 +132,7 @@ class Series:
                 suppliers[rows[take], column] = piece
         self.close()
         if not allow_nan:
-            _require_finite(out, suppliers, channels, times)
+            require_finite(out, suppliers, channels, times)
         return out
 
     def _prevails(
@@ -150,14 +151,7 @@ class Series:
             new, old, rival = fields[index], held[rows[index]], suppliers[rows[index]]
             gaps = np.isnan(new).sum() - np.isnan(old).sum()
             take[index] = gaps < 0 or (gaps == 0 and self.overlap == "last")
-            both = ~np.isnan(new + old)
-            if self.overlap or not both.any():
-                continue
-            packing = sum(
-                abs(p.array.encoding.get("scale_factor", 0) * p.conversion(channel)[0]) for p in (piece, rival)
-            )
-            difference = np.abs(new - old)[both].max()
-            if difference > packing + 1e-4 * np.ptp(old[both]) + 1e-6 * np.abs(old[both]).max():
+            if not self.overlap and (difference := disagreement(new, old, (piece, rival), channel)):
                 when = "" if piece.times is None else f" at {format_time(dates[rows[index]])}"
                 where = listing(dict.fromkeys([rival.label, piece.label]))
                 raise DcoError(
@@ -166,44 +160,6 @@ class Series:
                     "or if they are members of an ensemble, with --member."
                 )
         return take
-
-
-def _in_units(fields: np.ndarray, piece: Piece, channel: Channel) -> np.ndarray:
-    """Convert, and refuse values that the channel cannot have."""
-    factor, offset = piece.conversion(channel)
-    if (factor, offset) != (1, 0):
-        fields = (fields.astype(np.float64) * factor + offset).astype(np.float32)
-    fields[np.abs(fields) > 1e30] = np.nan  # infinities, and fill values that the file did not declare
-    quantity, level_hpa = identify(channel.name)
-    if quantity is None or channel != quantity.channel(level_hpa):
-        return fields
-    least, most = quantity.limits_at(level_hpa)
-    low, high = np.fmin.reduce(fields, None), np.fmax.reduce(fields, None)
-    if low < least or high > most:
-        units = piece.array.attrs.get("units")
-        told = f"its units, '{units}'" if units else "it has no units attribute"
-        raise DcoError(
-            f"{channel.name} in {piece.label} runs from {low:.6g} to {high:.6g} {channel.units}, outside the "
-            f"possible {least:.6g} to {most:.6g}. Check its values and {told}."
-        )
-    return fields
-
-
-def _require_finite(
-    values: np.ndarray, suppliers: np.ndarray, channels: Sequence[Channel], times: np.ndarray | None
-) -> None:
-    holes = np.isnan(values).any((2, 3))
-    faults = []
-    for column in np.flatnonzero(holes.any(0)).tolist():
-        files = listing({piece.label: 0 for piece in suppliers[holes[:, column], column] if piece}, 3)
-        when = "" if times is None else f" at {listing(map(format_time, times[holes[:, column]]), 4)}"
-        faults.append(f"{channels[column].name} in {files}{when}")
-    if faults:
-        raise MissingValuesError(f"There are missing values (NaN) in {'; '.join(faults[:6])}.")
-
-
-class MissingValuesError(DcoError):
-    """NaN in a field that is needed. The caller adds what can be done about it."""
 
 
 @contextmanager

@@ -11,8 +11,9 @@ import xarray as xr
 import zarr
 from numcodecs import Blosc
 
+from dco_cli.data.checks import MissingValuesError
 from dco_cli.data.grid import Grid
-from dco_cli.data.series import MissingValuesError, Series
+from dco_cli.data.series import Series
 from dco_cli.data.variables import Channel
 from dco_cli.manifests import Moments
 from dco_cli.progress import Advance, ignore

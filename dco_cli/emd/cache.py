@@ -1,5 +1,6 @@
 """The feature cache: each time's state and IMFs, laid out for random access."""
 
+import math
 import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -89,13 +90,16 @@ class Records:
 
     def __init__(self, path: Path) -> None:
         try:
-            mapped = np.load(path, mmap_mode="r")
+            # Held open, so that a data set rebuilt meanwhile cannot change what a run reads.
+            self._file = path.open("rb")
+            weakref.finalize(self, self._file.close)
+            npy.read_magic(self._file)
+            shape, _, self._dtype = npy.read_array_header_1_0(self._file)
+            self._shape, self._offset = shape[1:], self._file.tell()
+            if path.stat().st_size != self._offset + math.prod(shape) * self._dtype.itemsize:
+                raise ValueError("cut short")
         except (OSError, ValueError):
             raise DcoError(f"{path} is damaged. Delete {path.parent}, and it will be made again.") from None
-        self._shape, self._dtype, self._offset = mapped.shape[1:], mapped.dtype, mapped.offset
-        # Held open, so that a data set rebuilt meanwhile cannot change what a run reads.
-        self._file = path.open("rb")
-        weakref.finalize(self, self._file.close)
 
     def read(self, positions: np.ndarray) -> np.ndarray:
         """(*positions.shape, ...)"""

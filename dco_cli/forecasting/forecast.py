@@ -9,8 +9,9 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from dco_cli.data.checks import MissingValuesError
 from dco_cli.data.files import Files
-from dco_cli.data.series import MissingValuesError, Overlap, Series, open_series
+from dco_cli.data.series import Overlap, Series, open_series
 from dco_cli.data.store import BLOCK_BYTES, block_length, blocks
 from dco_cli.disk import require_room
 from dco_cli.errors import DcoError

@@ -165,11 +165,8 @@ class Forecaster(nn.Module):
         if self.scattering is None:
             gain = _IMF_GAIN if self.config.slots == "anchored" else 1
             return imfs[:, :, :, : self.config.imfs].flatten(2, 3).float() * gain
-        height, width = self.task.grid.shape
-        coarse = self.scattering(standard)[..., 1:, :, :].flatten(2, 3)
-        return coarse[..., (torch.arange(height) // 2).clamp(max=height // 2 - 1), :][
-            ..., (torch.arange(width) // 2).clamp(max=width // 2 - 1)
-        ]
+        rows, columns = ((torch.arange(size) // 2).clamp(max=size // 2 - 1) for size in self.task.grid.shape)
+        return self.scattering(standard)[..., 1:, :, :].flatten(2, 3)[..., rows, :][..., columns]
 
     def _views(self, states: States) -> Views:
         previous, current = states.fields.unbind(1)

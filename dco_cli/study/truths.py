@@ -26,25 +26,24 @@ class Truths:
         for held in (DataSet(space.data.find(item)) for item in stored):
             self._sources[held.grid.spacing_deg] = held
         if files := [item for item in given if item not in stored]:
-            with open_series(files) as series:
-                grid = (
-                    next(iter(series.grids(data.manifest.targets[0])))
-                    if data.manifest.targets[0] in series.channels
-                    else None
-                )
-            if grid is None:
-                raise DcoError(f"The --truth files lack {data.manifest.targets[0]}.")
-            is_large = grid.is_global and grid.spacing_deg <= SCALES_DEG["large"] < data.grid.spacing_deg
-            self._sources[SCALES_DEG["large"] if is_large else grid.spacing_deg] = (
-                files,
-                "large" if is_large else "native",
-            )
+            self._add_files(files)
         if any(spacing > 0.95 * data.grid.spacing_deg for spacing in self._sources):
             raise DcoError(f"--truth must be finer than the data set's {data.grid.spacing_deg:g} degrees.")
         medium = SCALES_DEG["medium"]
         if self._sources and max(self._sources) < medium and data.grid.matches(Grid.regular(SCALES_DEG["small"])):
             finer = self._sources[max(self._sources)]
             self._sources[medium] = finer.path / STORE if isinstance(finer, DataSet) else finer[0], "medium"
+
+    def _add_files(self, files: Files) -> None:
+        target, large = self._data.manifest.targets[0], SCALES_DEG["large"]
+        with open_series(files) as series:
+            if target not in series.channels:
+                raise DcoError(f"The --truth files lack {target}.")
+            grid = next(iter(series.grids(target)))
+        if grid.is_global and grid.spacing_deg <= large < self._data.grid.spacing_deg:
+            self._sources[large] = files, "large"
+        else:
+            self._sources[grid.spacing_deg] = files, "native"
 
     def __bool__(self) -> bool:
         return bool(self._sources)

@@ -16,7 +16,7 @@ from dco_cli.data.truth import truth_positions
 from dco_cli.devices import choose_device
 from dco_cli.disk import move_into_place, require_room, staged
 from dco_cli.emd import SIFTS
-from dco_cli.errors import DcoError, listing
+from dco_cli.errors import DcoError
 from dco_cli.manifests import RunManifest
 from dco_cli.models.forecaster import Forecaster, Task, count_parameters
 from dco_cli.progress import log
@@ -24,9 +24,10 @@ from dco_cli.runs import EXAMPLE_INPUT, LOG, WEIGHTS
 from dco_cli.times import format_duration, parse_duration
 from dco_cli.training.checkpoints import CHECKPOINT, TrainingState, save_tensors
 from dco_cli.training.loop import fit
+from dco_cli.training.resuming import require_unchanged, resumable_name
 from dco_cli.training.samples import Samples
 from dco_cli.training.settings import complete
-from dco_cli.workspace import MANIFEST, Location, Workspace
+from dco_cli.workspace import Location, Workspace
 
 _VALIDATION_POINTS = 300_000
 
@@ -65,12 +66,12 @@ def train(
     duration = None if lead is None else parse_duration(lead)
     hardware, space = choose_device(device), Workspace(workdir)
     if resume:
-        name = _resumable(space, name)
+        name = resumable_name(space, name)
         finished = name not in space.runs.unfinished()
         manifest = RunManifest.load(space.runs.path(name) if finished else space.runs.partial(name))
         dataset = DataSet.matching(manifest.data, data, workdir, manifest.data_name)
         fine = DataSet.matching(manifest.truth, truth, workdir, str(manifest.truth_name)) if manifest.truth else None
-        _require_unchanged(name, manifest, chosen, duration, truth)
+        require_unchanged(name, manifest, chosen, duration, truth)
         if finished:
             log.info(f"The run {name} is already finished.")
             return space.runs.path(name)
@@ -122,39 +123,6 @@ def _new_manifest(
     )
     parameters = count_parameters(manifest)
     return manifest.model_copy(update={"parameters": parameters})
-
-
-def _resumable(space: Workspace, name: str | None) -> str:
-    unfinished = space.runs.unfinished()
-    if name is None and unfinished:
-        return unfinished[-1]
-    if name is not None and (name in unfinished or (space.runs.path(name) / MANIFEST).exists()):
-        return name
-    raise DcoError(
-        f"There is no run {f'called {name} ' if name else ''}to resume in {space.runs.folder}. "
-        f"Unfinished: {listing(unfinished)}. Leave out --resume to start one."
-    )
-
-
-def _require_unchanged(
-    name: str, run: RunManifest, chosen: Settings, lead: timedelta | None, truth: Location | None
-) -> None:
-    held = run.config.model_dump()
-    changes = [
-        f"{key} = {held[section][key]}, not {value}"
-        for section, values in chosen.items()
-        for key, value in values.items()
-        if value is not None and value != held[section][key]
-    ]
-    if lead not in (None, run.lead):
-        changes.append(f"a lead of {format_duration(run.lead)}")
-    if truth and not run.truth:
-        changes.append("no --truth")
-    if changes:
-        raise DcoError(
-            f"The run '{name}' has {'; '.join(changes)}. Its schedule depends on its settings, "
-            "so resume with those, or start another run."
-        )
 
 
 def _run(

@@ -2,26 +2,25 @@
 
 import hashlib
 import os
-import queue
 import shutil
-import threading
-from collections.abc import Generator
-from contextlib import closing
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from dataclasses import replace
 from datetime import timedelta
-from multiprocessing.pool import ThreadPool
 from pathlib import Path
 
 import numpy as np
 import xarray as xr
 
+from dco_cli.data.checks import MissingValuesError
 from dco_cli.data.files import Files
 from dco_cli.data.grid import SCALES_DEG, Grid
 from dco_cli.data.plan import Plan
 from dco_cli.data.selection import Selection, Wishes, select
-from dco_cli.data.series import MissingValuesError, Series, open_series
+from dco_cli.data.series import Series, open_series
 from dco_cli.data.sources.cds import ClimateDataStore
 from dco_cli.data.sources.source import Job, Request, Source, SourceDownError
+from dco_cli.data.sources.transfers import TRANSFERS, arrivals
 from dco_cli.data.sources.weatherbench1 import WeatherBench1
 from dco_cli.data.sources.weatherbench2 import WeatherBench2
 from dco_cli.data.splits import boundaries
@@ -29,7 +28,7 @@ from dco_cli.data.store import grid_coords, write_store
 from dco_cli.data.variables import PAPER_INPUTS, PAPER_TARGETS
 from dco_cli.disk import WriteError, staged
 from dco_cli.errors import DcoError, listing
-from dco_cli.progress import Advance, log, track
+from dco_cli.progress import log, track
 from dco_cli.times import format_duration, format_time
 
 SOURCES: dict[str, type[Source]] = {
@@ -38,7 +37,6 @@ SOURCES: dict[str, type[Source]] = {
     "cds": ClimateDataStore,
 }
 DEFAULT_YEARS = range(2016, 2019)
-TRANSFERS = 4
 
 
 def _digest(identity: object) -> str:
@@ -82,10 +80,8 @@ class Fetch:
 
     def plan(self, path: Path, folder: Path) -> Plan:
         """What is left to do, given the pieces that `folder` holds from earlier attempts."""
-        try:
+        with self._offering_another():
             self._jobs = self.source.jobs(self.request)
-        except SourceDownError as error:
-            raise self._with_alternative(error) from None
         left = self._left(folder)
         if done := len(self._jobs) - len(left):
             log.info(f"Resuming: {done} of {len(self._jobs)} parts are already here.")
@@ -103,10 +99,11 @@ class Fetch:
         left = self._left(folder)
         with (
             track("Fetching", sum(job.transfer_bytes for job in left)) as advance,
-            closing(self._arrivals(left, folder, advance)) as arrivals,
+            closing(arrivals(left, lambda job: self._piece(folder, job).with_suffix(""), advance)) as arrived,
+            self._offering_another(),
         ):
             # The NetCDF library is not thread-safe, so only this thread reads what arrives.
-            for job, files in arrivals:
+            for job, files in arrived:
                 self._cut_down(job, files, self._piece(folder, job))
         latitude = np.broadcast_to(self.grid.lat[:, None], self.grid.shape)
         lat2d = xr.Dataset({"lat2d": (("latitude", "longitude"), latitude)}, grid_coords(self.grid))
@@ -120,37 +117,6 @@ class Fetch:
             by_year = listing(f"{count} in {year}" for year, count in zip(years, counts, strict=True))
             log.warning(f"The source lacks some of the {len(self.request.times)} times asked for: {by_year}.")
         return selection
-
-    def _arrivals(self, jobs: list[Job], folder: Path, advance: Advance) -> Generator[tuple[Job, Files], None, None]:
-        """At most `TRANSFERS` jobs run ahead of the reader, which bounds the disk and memory that they take."""
-        finished: queue.Queue[tuple[Job, Files | Exception]] = queue.Queue()
-        stopped = threading.Event()
-
-        def advance_or_stop(amount: float, status: str = "") -> None:
-            if stopped.is_set():
-                raise DcoError("The transfer was stopped.")
-            advance(amount)
-
-        def work(job: Job) -> None:
-            try:
-                scratch = self._piece(folder, job).with_suffix("")
-                scratch.mkdir(parents=True, exist_ok=True)
-                finished.put((job, job.fetch(scratch, advance_or_stop)))
-            except Exception as error:
-                finished.put((job, error))
-
-        # This pool's threads are daemons, so Ctrl-C does not wait for a stalled server.
-        with ThreadPool(TRANSFERS) as pool:
-            try:
-                pool.map_async(work, jobs[:TRANSFERS], 1)
-                for index in range(len(jobs)):
-                    job, outcome = finished.get()
-                    if isinstance(outcome, Exception):
-                        raise (self._with_alternative(outcome) if isinstance(outcome, SourceDownError) else outcome)
-                    pool.map_async(work, jobs[TRANSFERS + index : TRANSFERS + index + 1])
-                    yield job, outcome
-            finally:
-                stopped.set()
 
     def _cut_down(self, job: Job, files: Files, piece: Path) -> None:
         """Keep the wanted levels and times, checked and on the wanted grid, and delete the download."""
@@ -193,6 +159,13 @@ class Fetch:
     def _origin(self) -> str:
         is_mirror = self.source.url not in ("", self.source.default_url)
         return f"{self.source.title}, from {self.source.url}" if is_mirror else f"ERA5 ({self.source.title})"
+
+    @contextmanager
+    def _offering_another(self) -> Iterator[None]:
+        try:
+            yield
+        except SourceDownError as error:
+            raise self._with_alternative(error) from None
 
     def _with_alternative(self, error: SourceDownError) -> SourceDownError:
         wishes, years = self.wishes, self.request.years

@@ -1,0 +1,42 @@
+"""Which run `--resume` means, and whether it is still the same run."""
+
+from datetime import timedelta
+
+from dco_cli.config import Settings
+from dco_cli.errors import DcoError, listing
+from dco_cli.manifests import RunManifest
+from dco_cli.times import format_duration
+from dco_cli.workspace import MANIFEST, Location, Workspace
+
+
+def resumable_name(space: Workspace, name: str | None) -> str:
+    unfinished = space.runs.unfinished()
+    if name is None and unfinished:
+        return unfinished[-1]
+    if name is not None and (name in unfinished or (space.runs.path(name) / MANIFEST).exists()):
+        return name
+    raise DcoError(
+        f"There is no run {f'called {name} ' if name else ''}to resume in {space.runs.folder}. "
+        f"Unfinished: {listing(unfinished)}. Leave out --resume to start one."
+    )
+
+
+def require_unchanged(
+    name: str, run: RunManifest, chosen: Settings, lead: timedelta | None, truth: Location | None
+) -> None:
+    held = run.config.model_dump()
+    changes = [
+        f"{key} = {held[section][key]}, not {value}"
+        for section, values in chosen.items()
+        for key, value in values.items()
+        if value is not None and value != held[section][key]
+    ]
+    if lead not in (None, run.lead):
+        changes.append(f"a lead of {format_duration(run.lead)}")
+    if truth and not run.truth:
+        changes.append("no --truth")
+    if changes:
+        raise DcoError(
+            f"The run '{name}' has {'; '.join(changes)}. Its schedule depends on its settings, "
+            "so resume with those, or start another run."
+        )
