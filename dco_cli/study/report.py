@@ -21,12 +21,12 @@ from dco_cli.study.study import Study
 from dco_cli.study.tables import QUOTED, measured, quoted
 
 _STYLE = """
-body { font: 15px/1.45 system-ui, sans-serif; max-width: 72rem; margin: 2rem auto; padding: 0 1rem; color: #1b1b1b }
+body { font: 14px/1.45 system-ui, sans-serif; max-width: 80rem; margin: 2rem auto; padding: 0 1rem; color: #1b1b1b }
 h2 { margin-top: 2.5rem; border-bottom: 1px solid #ccc }
-.pair { display: flex; flex-wrap: wrap; gap: 0 2.5rem; align-items: flex-start; overflow-x: auto }
+.pair { display: flex; flex-wrap: wrap; gap: 0 1.5rem; align-items: flex-start; overflow-x: auto }
 table { border-collapse: collapse; margin: .6rem 0 1.2rem; font-variant-numeric: tabular-nums }
-caption { text-align: left; font-size: 13px; color: #555; padding-bottom: .3rem }
-th, td { padding: .2rem .6rem; border-bottom: 1px solid #e4e4e4; text-align: right; vertical-align: top }
+caption { text-align: left; height: 3.2em; font-size: 13px; color: #555; padding-bottom: .3rem }
+th, td { padding: .2rem .45rem; border-bottom: 1px solid #e4e4e4; text-align: right; vertical-align: top }
 .name { text-align: left; font-weight: normal }
 small { display: block; color: #666; font-weight: normal; white-space: nowrap }
 .better small { color: #0a6b2d } .worse small { color: #a32020 }
