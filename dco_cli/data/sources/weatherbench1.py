@@ -30,7 +30,7 @@ class WeatherBench1(Source):
         jobs = []
         if static := tuple(name for name in request.static if name != "lat2d"):
             file = RemoteFile(f"{self.url}/{resolution}/constants/constants_{resolution}.nc")
-            jobs.append(Job(file.url, static, file.size, file.size, partial(_fetch_file, file)))
+            jobs.append(Job(file.url, static, 2 * file.size, 2 * file.size, partial(_fetch_file, file)))
         groups = request.by_quantity().items()
         with ThreadPool(4) as pool:
             found = pool.starmap(partial(self._yearly_jobs, request), groups)
@@ -70,10 +70,21 @@ class WeatherBench1(Source):
 
 
 def _fetch_file(file: RemoteFile, folder: Path, advance: Advance) -> Path:
-    path = folder / "constants.nc"
-    advance(size_of(path))
-    retrying(file.url, lambda: file.copy_span(0, file.size, path, advance), lambda: size_of(path))
-    return path
+    """A bare file has no checksum, so this small one is fetched twice and compared."""
+    copies = folder / "constants.nc", folder / "constants.again"
+
+    def attempt() -> None:
+        for path in copies:
+            file.copy_span(0, file.size, path, advance)
+        if copies[0].read_bytes() != copies[1].read_bytes():
+            advance(-2 * file.size)
+            for path in copies:
+                path.unlink()
+            raise BadReplyError("it is corrupt: two copies of it differ")
+
+    advance(sum(map(size_of, copies)))
+    retrying(file.url, attempt, lambda: sum(map(size_of, copies)))
+    return copies[0]
 
 
 def _fetch_member(

@@ -18,7 +18,7 @@ from dco_cli import DcoError
 from dco_cli.data.dataset import DataSet
 from dco_cli.data.sources import remote
 from dco_cli.workspace import Workspace
-from tests.data.sources.archives import failing, field, hours_of, serving, write_weatherbench1, write_zip
+from tests.data.sources.archives import constants, failing, field, hours_of, serving, write_weatherbench1, write_zip
 
 ZIP = "5.625deg/2m_temperature/2m_temperature_5.625deg.zip"
 TIMES = np.concatenate([hours_of(year)[::3] for year in (2016, 2017, 2018)])
@@ -72,8 +72,8 @@ def test_only_the_years_asked_for_are_transferred_as_the_plan_said(server):
     plans = []
     assert_whole(fetch(server, review=plans.append))
     assert body_bytes(server) == pytest.approx(wanted_bytes(server), abs=500)
-    constants = (server.root / "5.625deg/constants/constants_5.625deg.nc").stat().st_size
-    assert plans[0].transfer_bytes == body_bytes(server) + constants
+    static = (server.root / "5.625deg/constants/constants_5.625deg.nc").stat().st_size
+    assert plans[0].transfer_bytes == body_bytes(server) + 2 * static
     assert not Workspace().data.unfinished()
 
 
@@ -105,9 +105,14 @@ def test_z500_alone_comes_from_its_own_small_zip(server):
 
 @pytest.mark.parametrize("fault", ["503", "page", "cut", "corrupt", "stall"])
 def test_a_passing_fault_is_recovered_from(server, fault, monkeypatch):
-    monkeypatch.setattr(remote, "STALL_S", 1 if fault == "stall" else 30)
-    server.fault = failing(fault, 2)
+    monkeypatch.setattr(remote, "STALL_S", 2 if fault == "stall" else 30)
+    server.fault = failing(fault, 2, lambda path, span: path.endswith(".zip") and len(span) > 20_000)
     assert_whole(fetch(server))
+
+
+def test_corrupt_constants_are_noticed_though_they_have_no_checksum(server):
+    server.fault = failing("corrupt", 1, lambda path, span: path.endswith(".nc") and len(span) > 1)
+    np.testing.assert_array_equal(DataSet(fetch(server)).read(["lsm"])[0], constants().lsm)
 
 
 def test_a_transfer_that_keeps_being_cut_goes_on_from_where_it_got(server):
