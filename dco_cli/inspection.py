@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from dco_cli.data.files import Files
+from dco_cli.data.files import Files, is_work_folder
 from dco_cli.data.series import open_series
 from dco_cli.data.variables import Channel
 from dco_cli.manifests import DataManifest, RunManifest, kind_of
@@ -19,6 +19,8 @@ def inspect(
     if thing is None:
         return _workspace(space)
     if isinstance(thing, str | Path):
+        if is_work_folder(Path(thing)):
+            return _workspace(Workspace(thing))
         named = [path for shelf in (space.runs, space.data) for path in shelf.finished() if path.name == thing]
         for path in [Path(thing)] if Path(thing).exists() else named:
             if (path / MANIFEST).is_file():

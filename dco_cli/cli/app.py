@@ -1,5 +1,6 @@
 """The command's entry point."""
 
+import logging
 import signal
 import sys
 from importlib.metadata import version
@@ -37,6 +38,8 @@ def _options(
 
 
 def main(arguments: list[str] | None = None) -> None:
+    # After one transfer fails, asyncio would list the abandoned others at exit, under the real message.
+    logging.getLogger("asyncio").setLevel(logging.CRITICAL)
     # A scheduler's SIGTERM gets the same tidy ending as Ctrl-C.
     handler = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:

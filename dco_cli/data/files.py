@@ -86,13 +86,13 @@ def _walk(path: Path) -> Iterator[Path]:
             yield path
         else:
             for child in sorted(path.iterdir()):
-                if not child.name.startswith(".") and not _is_work_folder(child):
+                if not child.name.startswith(".") and not is_work_folder(child):
                     yield from _walk(child)
     except PermissionError:
         log.warning(f"Left out {path}: permission denied.")
 
 
-def _is_work_folder(path: Path) -> bool:
+def is_work_folder(path: Path) -> bool:
     return any(path.glob(f"data/*/{MANIFEST}")) and any(path.glob("data/*/fields.zarr"))
 
 

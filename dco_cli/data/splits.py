@@ -35,7 +35,9 @@ def boundaries(times: np.ndarray, val_from: np.datetime64 | None, test_from: np.
     if val_from is None:
         val_from = at(0.7, times, spare=2) if test_from is None else at(7 / 8, times[times < test_from])
         if test_from is None:
-            test_from = max(at(0.8, times), times[times > val_from][0])
+            # A window is three times, so validation gets as many if that leaves the test period one too.
+            later = times[times > val_from]
+            test_from = max(at(0.8, times), later[2 if len(later) >= 5 else 0])
     if test_from is None:
         test_from = at(1 / 3, times[times >= val_from])
     counts = np.diff([0, *np.searchsorted(times, [val_from, test_from]), len(times)])

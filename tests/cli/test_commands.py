@@ -59,6 +59,7 @@ def test_inspect_says_what_a_run_needs_and_what_a_file_and_the_folder_hold(dco, 
     assert [(row["name"], row["units"]) for row in needs["inputs"]] == [("z500", "m2 s-2"), ("t850", "K")]
     assert (needs["step"], needs["lead"], needs["stored_static"]) == ("6h", "12h", ["orography"])
     assert [(row["name"], row["times"]) for row in inspect(run / "input.nc")["channels"]] == [("z500", 2), ("t850", 2)]
+    assert inspect(home) == inspect()
     assert inspect("fine")["times"] == 60
     assert [row["name"] for row in inspect()["runs"]] == ["region", "globe"]
 

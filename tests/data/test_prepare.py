@@ -46,6 +46,11 @@ def test_defaults_are_every_field_and_a_split_of_70_10_20():
     assert [data.period(split) for split in ("train", "val", "test")] == [slice(0, 70), slice(70, 80), slice(80, 100)]
 
 
+def test_a_week_of_data_still_has_a_window_in_each_period():
+    data = prepared(weather(periods=28))
+    assert [len(data.windows(split, timedelta(hours=6))) for split in ("train", "val", "test")] == [18, 1, 3]
+
+
 @pytest.mark.parametrize(
     ("years", "val", "test"),
     [((2016, 2018), 2017, 2018), ((2006, 2018), 2016, 2017), ((1979, 2018), 2016, 2017), ((2010, 2015), 2014, 2015)],
