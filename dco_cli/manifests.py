@@ -1,7 +1,8 @@
 """What data sets, feature caches and runs say about themselves, as versioned JSON."""
 
+import hashlib
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from datetime import datetime, timedelta
 from importlib.metadata import version
@@ -18,6 +19,10 @@ from dco_cli.errors import DcoError
 from dco_cli.workspace import MANIFEST
 
 FORMAT_VERSION = 1
+
+
+def digest(identity: object) -> str:
+    return hashlib.sha256(repr(identity).encode()).hexdigest()
 
 
 def library_versions() -> dict[str, str]:
@@ -95,6 +100,14 @@ class DataManifest(Manifest):
     def channels(self, names: list[str]) -> list[Channel]:
         by_name = {channel.name: channel for channel in self.changing + self.static}
         return [by_name[name] for name in names]
+
+    @property
+    def changing_names(self) -> list[str]:
+        return [channel.name for channel in self.changing]
+
+    def columns(self, names: Iterable[str]) -> list[int]:
+        """Where these lie among the changing channels."""
+        return [self.changing_names.index(name) for name in names]
 
     @property
     def changing_inputs(self) -> list[str]:

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from datetime import timedelta
 from typing import Any
 
+import typer
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 from rich.table import Table
@@ -25,6 +26,12 @@ def say(text: str = "") -> None:
 
 def fail(message: str) -> None:
     Console(stderr=True, **_PLAIN).print(f"Error: {message}", style="red")
+
+
+def ask_to_go_ahead() -> None:
+    """Only on a terminal. A no ends the command."""
+    if sys.stdin.isatty():
+        typer.confirm("Go ahead?", default=True, abort=True, err=True)
 
 
 def show_json(content: object) -> None:

@@ -1,11 +1,9 @@
-import sys
 from typing import TYPE_CHECKING, Annotated
 
-import typer
 from typer import Argument, Option
 
 import dco_cli
-from dco_cli.cli.console import say, show_facts
+from dco_cli.cli.console import ask_to_go_ahead, say, show_facts
 from dco_cli.cli.options import Member, Overlap, Overwrite, Workdir, command_line
 
 if TYPE_CHECKING:
@@ -53,8 +51,8 @@ def command(
     def review(plan: "Plan") -> None:
         show_facts(plan.rows())
         is_large = plan.transfer_bytes > 0 or plan.needed_bytes > _ASK_ABOVE_BYTES
-        if is_large and plan.fits and sys.stdin.isatty() and not (yes or dry_run):
-            typer.confirm("Go ahead?", default=True, abort=True, err=True)
+        if is_large and plan.fits and not (yes or dry_run):
+            ask_to_go_ahead()
 
     path = dco_cli.prepare(
         files or None,

@@ -1,11 +1,9 @@
-import sys
 from typing import Annotated
 
-import typer
 from typer import Option
 
 import dco_cli
-from dco_cli.cli.console import say, show_facts
+from dco_cli.cli.console import ask_to_go_ahead, say, show_facts
 from dco_cli.cli.options import Data, Device, Overwrite, Workdir, data_names
 
 EXAMPLE = "dco reproduce --data surface --truth surface-large --minutes 60\n  dco reproduce --only table3 --leads 9h"
@@ -21,7 +19,7 @@ def command(
     seeds: Annotated[int, Option(help="How many times to train each model.")] = 1,
     only: Annotated[str | None, Option(help="Some of table3, table4, table5, figure1, figure2, figure3.")] = None,
     models: Annotated[str | None, Option(help="Such as dco,deeponet,loca,ipot. Default: all.")] = None,
-    presets: Annotated[str | None, Option(help="paper, default, or both, which is the default.")] = None,
+    presets: Annotated[str | None, Option(help="Some of paper, default. Default: the two.")] = None,
     leads: Annotated[str | None, Option(help="Default: those of 3h,6h,9h,12h that the data allows.")] = None,
     name: Annotated[str | None, Option(help="What to call the study. Default: the data set's name.")] = None,
     device: Device = "auto",
@@ -37,8 +35,8 @@ def command(
 
     def review(plan: dict[str, str]) -> None:
         show_facts(plan)
-        if sys.stdin.isatty() and not (yes or dry_run):
-            typer.confirm("Go ahead?", default=True, abort=True, err=True)
+        if not (yes or dry_run):
+            ask_to_go_ahead()
 
     report = dco_cli.reproduce(
         data,

@@ -1,6 +1,5 @@
 """From files, or a public source, to a data set."""
 
-import hashlib
 import shutil
 from collections.abc import Callable, Iterable
 from datetime import datetime, timedelta
@@ -17,7 +16,7 @@ from dco_cli.data.store import write_store
 from dco_cli.data.variables import parse_channels
 from dco_cli.disk import staged
 from dco_cli.errors import DcoError
-from dco_cli.manifests import DataManifest
+from dco_cli.manifests import DataManifest, digest
 from dco_cli.progress import log, track
 from dco_cli.times import parse_duration, parse_time, parse_years
 from dco_cli.workspace import Location, Shelf, Workspace
@@ -127,7 +126,7 @@ def _build(path: Path, series: Series, chosen: Selection, drop_nan: bool, overwr
         )
         DataManifest(
             origin=series.origin,
-            fingerprint=hashlib.sha256(repr(identity).encode()).hexdigest()[:16],
+            fingerprint=digest(identity)[:16],
             grid=chosen.grid,
             changing=[series.channels[name] for name in chosen.changing],
             static=[series.channels[name] for name in chosen.names if name not in chosen.changing],

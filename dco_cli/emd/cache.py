@@ -51,7 +51,7 @@ def _shelf(data: DataSet) -> Shelf:
 
 def _compute(data: DataSet, imfs: int, engine: Engine) -> Path:
     path = _shelf(data).path(f"{imfs}-imfs-{engine}")
-    names, inputs = [channel.name for channel in data.manifest.changing], data.manifest.changing_inputs
+    names, inputs = data.manifest.changing_names, data.manifest.changing_inputs
     moments = [data.manifest.moments[name] for name in inputs]
     count = len(data.times)
     # Runs that start together wait for the first to make the cache.

@@ -64,10 +64,11 @@ class LocalRegression:
     # Any weaker, and the rounding of float32 products would decide the fit of smooth, collinear fields.
     STRENGTHS = (1e-4, 1e-3, 1e-2, 1e-1, 1.0)
 
-    def __init__(self, data: DataSet, lead: timedelta) -> None:
+    def __init__(self, data: DataSet, lead: timedelta, climatology: Climatology | None = None) -> None:
+        """`climatology` is the data's own, where the caller has fitted it already."""
         manifest, self._grid = data.manifest, data.grid
-        self._names = [channel.name for channel in manifest.changing]
-        self._targets = [self._names.index(name) for name in manifest.targets]
+        self._names = manifest.changing_names
+        self._targets = manifest.columns(manifest.targets)
         moments = [manifest.moments[name] for name in self._names]
         self._mean, self._scale = torch.tensor([[m.mean, m.scale] for m in moments]).T[:, :, None, None]
         others = [index for index in range(len(self._names)) if index not in self._targets]
@@ -75,7 +76,7 @@ class LocalRegression:
             if 2 * (len(self._targets) * (2 * near + 1) ** 2 + len(others) * (2 * far + 1) ** 2) <= self.MAX_FEATURES:
                 break
         self._reaches = [(self._targets, near), (others, far)]
-        self._climatology = Climatology(data, manifest.targets, np.datetime64(manifest.val_from))
+        self._climatology = climatology or Climatology(data, manifest.targets, np.datetime64(manifest.val_from))
         self._halo = Halo(data.grid, 2)
         self._bands = list(blocks(data.grid.shape[0], -(-data.grid.shape[0] // self.MAX_BANDS)))
 

@@ -37,9 +37,10 @@ class Scorer:
     def terms(self, runs: dict[str, Run], baselines: bool = True) -> dict[str, np.ndarray]:
         """Each model's `forecast_terms`."""
         data, truth, targets = self.data, self.truth, self.data.manifest.targets
-        regression = LocalRegression(data, self.lead) if baselines else None
-        names = [channel.name for channel in data.manifest.changing]
-        columns, inputs = [names.index(name) for name in targets], len(data.manifest.changing_inputs)
+        own_climatology = self._climatology if truth is data else None
+        regression = LocalRegression(data, self.lead, own_climatology) if baselines else None
+        names = data.manifest.changing_names
+        columns, inputs = data.manifest.columns(targets), len(data.manifest.changing_inputs)
         grids = [(truth.grid, {"": LINEAR})] + [(data.grid, INTERPOLATIONS)] * (not truth.grid.matches(data.grid))
         asked = [
             (label, run, grid, kernels, Places(run.model, *grid.points()))

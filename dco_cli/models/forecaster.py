@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -106,8 +107,8 @@ class Forecaster(nn.Module):
     ) -> None:
         """Set the buffers. Each of `windows` is (batch, 3, the data set's changing channels, rows, columns)."""
         task, moments = self.task, run.data.moments
-        names = [channel.name for channel in run.data.changing]
-        inputs, targets = len(task.changing), [names.index(name) for name in task.targets]
+        names = run.data.changing_names
+        inputs, targets = len(task.changing), run.data.columns(task.targets)
         mean, scale = torch.tensor([[moments[name].mean, moments[name].scale] for name in names]).T
         weights = torch.tensor(task.grid.row_weights(), dtype=torch.float32)[:, None]
         squares = []
@@ -207,6 +208,7 @@ def _standardised(maps: np.ndarray) -> Tensor:
     return torch.from_numpy(deviations / np.where(std > 0, std, 1))
 
 
+@lru_cache(maxsize=4)
 def _place_maps(grid: Grid) -> np.ndarray:
     """North to south, distance from the equator, and in a region west to east."""
     rows, columns = np.meshgrid(*(np.linspace(-1, 1, count) for count in grid.shape), indexing="ij")

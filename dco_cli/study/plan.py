@@ -15,7 +15,7 @@ TRIAL_SHARE = 0.15  # of a run's budget, for each learning rate tried
 
 # The grid that scores are taken on: the data's own, the finer one trained on, or the finest.
 Scale = Literal["small", "medium", "large"]
-NEEDS_TRUTH: dict[str, Scale] = {"table4": "medium", "table5": "medium", "figure2": "large"}
+NEEDS_TRUTH = ("table4", "table5", "figure2")
 
 
 @dataclass(frozen=True)

@@ -29,8 +29,7 @@ class Samples:
         self._seconds = data.times.astype(np.int64)
         self._inputs = len(data.manifest.changing_inputs)
         self._targets, self._answer_targets = (
-            [[channel.name for channel in held.manifest.changing].index(name) for name in data.manifest.targets]
-            for held in (data, truth or data)
+            held.manifest.columns(data.manifest.targets) for held in (data, truth or data)
         )
         cache = ensure_cache(data, imfs)
         self._states = Records(cache / "states.npy")

@@ -57,7 +57,7 @@ class ClimateDataStore(Source):
             by_levels.setdefault(tuple(sorted(levels.values(), key=str)), {})[ERA5_NAMES[quantity]] = list(levels)
         times = pd.DatetimeIndex(request.times)
         jobs = []
-        if static := [name for name in request.static if name != "lat2d"]:
+        if static := request.fetched_static:
             jobs.append(job(_SINGLE_LEVELS, static, times[:1], {"variable": [_STATIC_NAMES[n] for n in static]}))
         for month in times.groupby(times.to_period("M")).values():
             for levels_hpa, variables in by_levels.items():

@@ -1,6 +1,5 @@
 """Running a source's jobs: in parallel, each cut down to a finished piece that is never fetched again."""
 
-import hashlib
 import os
 import shutil
 from collections.abc import Iterator
@@ -28,6 +27,7 @@ from dco_cli.data.store import grid_coords, write_store
 from dco_cli.data.variables import PAPER_INPUTS, PAPER_TARGETS
 from dco_cli.disk import WriteError, staged
 from dco_cli.errors import DcoError, listing
+from dco_cli.manifests import digest
 from dco_cli.progress import log, track
 from dco_cli.times import format_duration, format_time
 
@@ -37,10 +37,6 @@ SOURCES: dict[str, type[Source]] = {
     "cds": ClimateDataStore,
 }
 DEFAULT_YEARS = range(2016, 2019)
-
-
-def _digest(identity: object) -> str:
-    return hashlib.sha256(repr(identity).encode()).hexdigest()
 
 
 class Fetch:
@@ -75,7 +71,7 @@ class Fetch:
         if step != timedelta(hours=3):
             self.default_name += f"-{format_duration(step)}"
         if wishes.inputs or wishes.targets:
-            self.default_name += f"-{_digest((inputs, targets))[:6]}"
+            self.default_name += f"-{digest((inputs, targets))[:6]}"
         self._jobs: list[Job] = []
 
     def plan(self, path: Path, folder: Path) -> Plan:
@@ -151,7 +147,7 @@ class Fetch:
 
     def _piece(self, folder: Path, job: Job) -> Path:
         identity = (self.name, job.label, job.channels, self.request.step, self.request.spacing_deg)
-        return folder / f"{_digest(identity)[:20]}.zarr"
+        return folder / f"{digest(identity)[:20]}.zarr"
 
     def _left(self, folder: Path) -> list[Job]:
         return [job for job in self._jobs if not self._piece(folder, job).exists()]

@@ -51,6 +51,11 @@ class Request:
     def static(self) -> list[str]:
         return [name for name in self.channels if name in QUANTITIES and QUANTITIES[name].kind == "static"]
 
+    @property
+    def fetched_static(self) -> list[str]:
+        """`lat2d` is made from the grid, not fetched."""
+        return [name for name in self.static if name != "lat2d"]
+
     def by_quantity(self) -> dict[str, dict[str, int | None]]:
         """The changing channels of each quantity, with their levels in hPa."""
         groups: dict[str, dict[str, int | None]] = {}

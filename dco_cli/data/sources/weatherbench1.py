@@ -1,6 +1,7 @@
 """WeatherBench 1: hourly ERA5 at the paper's three scales, as one zip of yearly files for each variable."""
 
 import re
+import shutil
 import struct
 import zipfile
 import zlib
@@ -28,7 +29,7 @@ class WeatherBench1(Source):
     def jobs(self, request: Request) -> list[Job]:
         resolution = f"{request.spacing_deg:g}deg"
         jobs = []
-        if static := tuple(name for name in request.static if name != "lat2d"):
+        if static := tuple(request.fetched_static):
             file = RemoteFile(f"{self.url}/{resolution}/constants/constants_{resolution}.nc")
             jobs.append(Job(file.url, static, 2 * file.size, 2 * file.size, partial(_fetch_file, file)))
         groups = request.by_quantity().items()
@@ -111,6 +112,4 @@ def _unpack(packed: Path, member: zipfile.ZipInfo, path: Path) -> None:
     with writing(path), packed.open("rb") as file, path.open("wb") as out:
         name_length, extra_length = struct.unpack("<26x2H", file.read(30))
         file.seek(name_length + extra_length, 1)
-        contents = zipfile.ZipExtFile(file, "r", member)
-        while chunk := contents.read(1 << 22):
-            out.write(chunk)
+        shutil.copyfileobj(zipfile.ZipExtFile(file, "r", member), out, 1 << 22)

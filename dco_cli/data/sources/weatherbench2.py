@@ -58,7 +58,7 @@ class WeatherBench2(Source):
             return store[names]
 
         jobs = []
-        if static := [name for name in request.static if name != "lat2d"]:
+        if static := request.fetched_static:
             part = fields([_STATIC_NAMES[name] for name in static])
             size = int(_COMPRESSION * part.nbytes)
             label = f"{listing(part.data_vars)} in {url}"
