@@ -31,6 +31,7 @@ class ModelConfig(_Section):
     imfs: int = Field(DEFAULT_IMFS, ge=0, le=MAX_IMFS)
     scattering: bool = False  # wavelet scattering joins each state, in place of its IMFs
     coupled: bool = True  # if not, phi depends on y alone
+    mirror: bool = False  # learn from the mirror image in the equator too, and average the two forecasts
 
     width: int = Field(64, ge=4, le=4096)
     depth: int = Field(4, ge=1, le=64)
@@ -44,9 +45,13 @@ class TrainingConfig(_Section):
     minutes: float | None = Field(None, gt=0, le=10**6)
     seed: int = Field(0, ge=0, lt=2**32)
     batch_size: int = Field(8, ge=1, le=4096)
-    learning_rate: float = Field(2e-3, gt=0, le=1)
+    optimiser: Literal["muon", "adamw"] = "muon"
+    learning_rate: float = Field(3e-3, gt=0, le=1)
     weight_decay: float = Field(0.1, ge=0, le=10)
+    reversal: float = Field(0, ge=0, le=0.5)  # the share of steps that run time backwards
     mixed_precision: bool | None = None  # None: where the hardware makes it faster
+    launch: Literal["eager", "graph", "compiled"] = "graph"  # on a card; "compiled" is a graph of fused kernels
+    keep_on_card: bool = True  # the training period, where it fits
 
 
 class Config(_Section):

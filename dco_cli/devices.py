@@ -27,3 +27,8 @@ def bfloat16_is_fast(device: torch.device) -> bool:
     if device.type == "cuda":
         return torch.cuda.get_device_capability(device)[0] >= 8
     return torch.cpu._is_avx512_bf16_supported()
+
+
+def points_at_once(device: torch.device) -> int:
+    """How many points to work on together: what a CPU's cache holds, or what keeps a card busy."""
+    return 2**18 if device.type == "cuda" else 2**13

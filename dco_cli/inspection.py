@@ -7,7 +7,7 @@ from dco_cli.data.files import Files, is_work_folder
 from dco_cli.data.series import open_series
 from dco_cli.data.variables import Channel
 from dco_cli.manifests import DataManifest, RunManifest, kind_of
-from dco_cli.times import commonest_gap, format_duration, format_span, format_time
+from dco_cli.times import commonest_gap, format_duration, format_leads, format_span, format_time
 from dco_cli.workspace import MANIFEST, Location, Workspace
 
 
@@ -88,7 +88,8 @@ def _run(path: Path) -> dict[str, Any]:
         "model": model.name,
         "preset": model.preset,
         "parameters": run.parameters,
-        "lead": format_duration(run.lead),
+        "lead": format_leads(run.leads),
+        "init": run.init,
         "data": run.data_name,
         "truth": run.truth_name,
         "origin": data.origin,

@@ -127,7 +127,7 @@ class FeatureManifest(Manifest):
 
 
 class Validation(BaseModel):
-    """Latitude-weighted RMSE by target, root last, on validation windows."""
+    """Latitude-weighted RMSE by target, root last, on the validation windows of all leads together."""
 
     step: int
     windows: int
@@ -142,7 +142,8 @@ class RunManifest(Manifest):
     data: DataManifest
     truth_name: str | None = None
     truth: DataManifest | None = None
-    lead: timedelta
+    leads: list[timedelta]
+    init: str | None = None  # the run whose weights it started from
     config: Config
     sifts: int
     device: str

@@ -24,11 +24,11 @@ def ignore(amount: float, status: str = "") -> None:
 
 
 @contextmanager
-def _unseen(description: str, total: float) -> Iterator[Advance]:
+def unseen(description: str, total: float) -> Iterator[Advance]:
     yield ignore
 
 
-display: ContextVar[Display] = ContextVar("display", default=_unseen)
+display: ContextVar[Display] = ContextVar("display", default=unseen)
 
 
 def track(description: str, total: float) -> AbstractContextManager[Advance]:

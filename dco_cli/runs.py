@@ -1,7 +1,9 @@
 """A finished run, loaded to make forecasts."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import nullcontext
+from datetime import timedelta
+from functools import cached_property
 from pathlib import Path
 from typing import Self
 
@@ -11,12 +13,14 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file
 
 from dco_cli.data.store import blocks
-from dco_cli.devices import choose_device
+from dco_cli.devices import choose_device, points_at_once
 from dco_cli.emd.decompose import state_imfs
 from dco_cli.errors import DcoError
 from dco_cli.manifests import RunManifest
-from dco_cli.models.forecaster import Forecaster, States, Task
+from dco_cli.models.forecaster import Encoded, Forecaster
 from dco_cli.models.queries import Queries
+from dco_cli.models.task import States, Task
+from dco_cli.stepping import route
 from dco_cli.workspace import Location, Workspace
 
 WEIGHTS = "weights.safetensors"
@@ -29,24 +33,32 @@ _QUERIES_KEPT = 300_000
 class Places:
     """Query points in chunks. Few are worked out once; many are worked out anew on each pass."""
 
-    def __init__(self, model: Forecaster, lat_deg: np.ndarray, lon_deg: np.ndarray) -> None:
-        self._model, self._lat_deg, self._lon_deg, self.count = model, lat_deg, lon_deg, len(lat_deg)
+    def __init__(
+        self, model: Forecaster, lat_deg: np.ndarray, lon_deg: np.ndarray, elevation_m: np.ndarray | None = None
+    ) -> None:
+        self._model, self.count = model, len(lat_deg)
+        self._coordinates = [lat_deg, lon_deg] + ([] if elevation_m is None else [elevation_m])
         self._kept = list(self._chunks()) if self.count <= _QUERIES_KEPT else None
 
     def _chunks(self) -> Iterator[tuple[slice, Queries]]:
         for chunk in blocks(self.count, _QUERIES_AT_ONCE):
-            yield chunk, self._model.queries(self._lat_deg[chunk], self._lon_deg[chunk])
+            yield chunk, self._model.queries(*(held[chunk] for held in self._coordinates))
 
     def chunks(self) -> Iterable[tuple[slice, Queries]]:
         return self._kept or self._chunks()
 
 
 @torch.no_grad()
-def answer(model: Forecaster, states: States, places: Places) -> np.ndarray:
-    """Physical (batch, targets, places), in float32 throughout."""
+def encode(model: Forecaster, states: States) -> Encoded:
+    """In float32 throughout."""
     with torch.backends.cudnn.flags(enabled=True, allow_tf32=False) if states.fields.is_cuda else nullcontext():
-        encoded = model.encode(states)
-    out = np.empty((len(states.seconds), len(model.task.targets), places.count), np.float32)
+        return model.encode(states)
+
+
+@torch.no_grad()
+def decode(model: Forecaster, encoded: Encoded, places: Places) -> np.ndarray:
+    """Physical (batch, targets, places)."""
+    out = np.empty((len(encoded.seconds), len(model.task.targets), places.count), np.float32)
     for chunk, queries in places.chunks():
         out[:, :, chunk] = model.decode(encoded, queries).cpu().numpy()
     return out
@@ -71,22 +83,51 @@ class Run:
     def find(cls, name: Location | None = None, workdir: Location | None = None, device: str = "auto") -> Self:
         return cls(Workspace(workdir).runs.find(name), device)
 
-    def predict(self, times: np.ndarray, fields: np.ndarray, pairs: np.ndarray, places: Places) -> np.ndarray:
-        """Physical (pairs, targets, places).
+    def route(self, leads: Sequence[timedelta]) -> dict[timedelta, timedelta]:
+        return route(self.manifest, self.name, leads)
+
+    def predict(
+        self, times: np.ndarray, fields: np.ndarray, pairs: np.ndarray, places: Places, leads: Sequence[timedelta]
+    ) -> Iterator[np.ndarray]:
+        """For each of the ascending `leads`, physical (pairs, targets, places).
 
         `fields` is (times, changing inputs, rows, columns) on the run's grid. Each of `pairs` holds the
         positions in it of a previous and a current state.
         """
-        manifest, device = self.manifest, self.model.mean.device
+        data, starts = self.manifest.data, self.route(leads)
         used, pairs = np.unique(pairs, return_inverse=True)
-        pairs, fields, seconds = pairs.reshape(-1, 2), fields[used], times[used].astype(np.int64)
-        moments = [manifest.data.moments[name] for name in manifest.data.changing_inputs]
-        imfs = state_imfs(fields, moments, manifest.config.model.imfs, manifest.sifts)
-        answers = []
-        for batch in blocks(len(pairs), max(1, 16384 // manifest.data.grid.size)):
-            tensors = (torch.from_numpy(array[pairs[batch]]).to(device) for array in (fields, imfs))
-            answers.append(answer(self.model, States(next(tensors), next(tensors), seconds[pairs[batch, 1]]), places))
-        out = np.concatenate(answers)
-        if not np.isfinite(out).all():
+        pairs, fields = pairs.reshape(-1, 2), fields[used]
+        now = times[used[pairs[:, 1]]].astype(np.int64)[:, None]
+        imfs, zero = self._imfs(fields), timedelta(0)
+        known = {at: (fields[held], imfs[held]) for at, held in zip((-data.step, zero), pairs.T, strict=True)}
+        last_use = {at: time for time, start in starts.items() for at in (start - data.step, start)}
+        for time, start in starts.items():
+            inputs = [np.stack(both, 1) for both in zip(known[start - data.step], known[start], strict=True)]
+            seconds = now + [at.total_seconds() for at in (start - data.step, start, time)]
+            asked = [places] * (time in leads) + ([self._own_places] if time in last_use else [])
+            answers = self._answers([*inputs, seconds], asked)
+            if time in last_use:
+                state = answers[-1][:, [data.targets.index(name) for name in data.changing_inputs]]
+                state = state.reshape(len(pairs), *fields.shape[1:])
+                known[time] = state, self._imfs(state)
+            known = {at: held for at, held in known.items() if last_use.get(at, zero) > time}
+            if time in leads:
+                yield answers[0]
+
+    @cached_property
+    def _own_places(self) -> Places:
+        return Places(self.model, *self.manifest.data.grid.points())
+
+    def _imfs(self, fields: np.ndarray) -> np.ndarray:
+        moments = [self.manifest.data.moments[name] for name in self.manifest.data.changing_inputs]
+        return state_imfs(fields, moments, self.manifest.config.model.imfs, self.manifest.sifts)
+
+    def _answers(self, states: list[np.ndarray], asked: list[Places]) -> list[np.ndarray]:
+        device, parts = self.model.device, []
+        for batch in blocks(len(states[0]), max(1, points_at_once(device) // self.manifest.data.grid.size)):
+            encoded = encode(self.model, States(*(torch.from_numpy(array[batch]).to(device) for array in states)))
+            parts.append([decode(self.model, encoded, places) for places in asked])
+        answers = [np.concatenate(held) for held in zip(*parts, strict=True)]
+        if not all(np.isfinite(held).all() for held in answers):
             raise DcoError(f"The run {self.name} gave values that are not finite. Check the input, or train again.")
-        return out
+        return answers

@@ -1,12 +1,15 @@
 """Durations and dates, as users type and read them. All times are UTC."""
 
 import re
+from collections.abc import Iterable
 from datetime import UTC, datetime, timedelta
 
 import numpy as np
 
 from dco_cli.errors import DcoError
 
+Leads = str | timedelta | Iterable[str | timedelta]
+MAX_LEADS = 500
 _MINUTES = {"min": 1, "mins": 1, "minute": 1, "minutes": 1, "d": 1440, "day": 1440, "days": 1440}
 _MINUTES |= dict.fromkeys(["h", "hr", "hrs", "hour", "hours"], 60)
 
@@ -21,6 +24,25 @@ def parse_duration(text: str | timedelta) -> timedelta:
     if minutes < 1 or minutes % 1:
         raise DcoError(f"'{text}' is not a duration. Give whole minutes or more, with a unit: 9h, 540min, 2d.")
     return timedelta(minutes=minutes)
+
+
+def parse_leads(leads: Leads) -> list[timedelta]:
+    """From `6h`, `3h,6h,9h`, a range such as `6h-5d` in steps of its first, or a list of these. They ascend."""
+    items = leads.split(",") if isinstance(leads, str) else [leads] if isinstance(leads, timedelta) else list(leads)
+    found: set[timedelta] = set()
+    for item in [held for held in items if str(held).strip()] or [""]:
+        ends = item.split("-") if isinstance(item, str) and re.fullmatch(r"\s*\w[^-]*-[^-]+", item) else [item]
+        first, last = parse_duration(ends[0]), parse_duration(ends[-1])
+        if last % first:
+            raise DcoError(f"In the leads '{item}', the last must be a multiple of the first, as in 6h-48h.")
+        found.update(first * n for n in range(1, min(last // first, MAX_LEADS + 1) + 1))
+        if len(found) > MAX_LEADS:
+            raise DcoError(f"That is more than the limit of {MAX_LEADS} leads.")
+    return sorted(found)
+
+
+def format_leads(leads: Iterable[timedelta]) -> str:
+    return ",".join(map(format_duration, leads))
 
 
 def format_duration(duration: timedelta) -> str:

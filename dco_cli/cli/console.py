@@ -24,6 +24,12 @@ def say(text: str = "") -> None:
     Console(**_PLAIN).print(text)
 
 
+def keep_quiet() -> None:
+    """No notes and no progress, from a process whose leader gives them."""
+    progress.log.setLevel(logging.ERROR)
+    progress.display.set(progress.unseen)
+
+
 def fail(message: str) -> None:
     Console(stderr=True, **_PLAIN).print(f"Error: {message}", style="red")
 

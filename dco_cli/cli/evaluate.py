@@ -1,11 +1,11 @@
 import itertools
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from typer import Argument, Option
 
 import dco_cli
 from dco_cli.cli.console import say, show_json, show_table
-from dco_cli.cli.options import Device, Json, RunData, Truth, Workdir, run_names
+from dco_cli.cli.options import Device, Json, Lead, RunData, Truth, Workdir, run_names
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -17,6 +17,7 @@ def command(
     runs: Annotated[
         list[str] | None, Argument(help="Names or folders. Default: the newest.", autocompletion=run_names)
     ] = None,
+    lead: Lead = None,
     split: Annotated[Literal["train", "val", "test"], Option(help="The period to score.")] = "test",
     truth: Truth = None,
     data: RunData = None,
@@ -30,7 +31,7 @@ def command(
     """
     from dco_cli.evaluation.records import score_records
 
-    scores = dco_cli.evaluate(runs, split=split, truth=truth, data=data, device=device, workdir=workdir)
+    scores = dco_cli.evaluate(runs, lead=lead, split=split, truth=truth, data=data, device=device, workdir=workdir)
     if json:
         show_json(score_records(scores))
     else:
@@ -49,6 +50,17 @@ def show_scores(scores: "xr.Dataset") -> None:
         say(f"\nLead {lead}: {rows[0]['windows']} forecasts, valid {rows[0]['valid_times']}\n")
         columns = ["channel", "units", "model", *keys]
         show_table(columns, ([row[column] for column in columns] for row in rows))
+    if scores.sizes["lead"] > 1:
+        _show_by_lead(report["scores"], channels, list(scores["model"].values))
     say()
     for key, definition in report["definitions"].items():
         say(f"{key}: {definition}")
+
+
+def _show_by_lead(rows: list[dict[str, Any]], channels: list[str], models: list[str]) -> None:
+    rmse: dict[tuple[str, ...], float] = {(row["channel"], row["lead"], row["model"]): row["rmse"] for row in rows}
+    lines = itertools.product(channels, dict.fromkeys(row["lead"] for row in rows))
+    say("\nRMSE by lead\n")
+    show_table(
+        ["channel", "lead", *models], ([*line, *(rmse.get((*line, model)) for model in models)] for line in lines)
+    )

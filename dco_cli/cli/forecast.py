@@ -6,7 +6,7 @@ from typer import Argument, Option
 
 import dco_cli
 from dco_cli.cli.console import say
-from dco_cli.cli.options import Device, Member, Overlap, Workdir, run_names
+from dco_cli.cli.options import Device, Lead, Member, Overlap, Workdir, run_names
 from dco_cli.disk import unused_path
 
 if TYPE_CHECKING:
@@ -21,10 +21,12 @@ def command(
         str | None, Option(help="A run's name or folder. Default: the newest.", autocompletion=run_names)
     ] = None,
     time: Annotated[str, Option(help="The initial time: latest, all, DATE or START/END.")] = "latest",
-    lead: Annotated[str | None, Option(help="Default: the run's.")] = None,
+    lead: Lead = None,
     grid: Annotated[str | None, Option(help="A spacing, such as 1.40625deg. Default: the run's grid.")] = None,
     like: Annotated[Path | None, Option(help="A file whose grid to use.")] = None,
-    points: Annotated[Path | None, Option(help="A CSV file with columns lat and lon, and perhaps name.")] = None,
+    points: Annotated[
+        Path | None, Option(help="A CSV file with columns lat and lon, and perhaps name and elevation.")
+    ] = None,
     output: Annotated[
         Path | None,
         Option(
@@ -33,6 +35,7 @@ def command(
             help="A .nc, .zarr or .csv file, replaced if it exists. Default: a new forecast.nc, or stdout for points.",
         ),
     ] = None,
+    detail: Annotated[bool, Option(help="Keep what the input has that is finer than the run's grid.")] = True,
     member: Member = None,
     overlap: Overlap = None,
     device: Device = "auto",
@@ -46,6 +49,7 @@ def command(
         "grid": grid,
         "like": like,
         "points": points,
+        "detail": detail,
         "member": member,
         "overlap": overlap,
         "device": device,

@@ -29,6 +29,7 @@ Data = Annotated[
 RunData = Annotated[str | None, Option(help="The run's data set, if it is not in the work folder.")]
 Truth = Annotated[str | None, Option(help="A finer data set of the same times.", autocompletion=data_names)]
 Device = Annotated[str, Option(help="auto, cpu, cuda or cuda:N.")]
+Lead = Annotated[str | None, Option(help="Such as 6h, 6h,12h, or 6h-5d for every 6 hours. Default: the run's own.")]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 Member = Annotated[str | None, Option(help="Which member to read from an ensemble.")]
 Overlap = Annotated[

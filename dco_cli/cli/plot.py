@@ -5,16 +5,22 @@ from typer import Argument, Option
 
 import dco_cli
 from dco_cli.cli.console import say
-from dco_cli.cli.options import RunData, Truth, Workdir, run_names
+from dco_cli.cli.options import Lead, RunData, Truth, Workdir, run_names
 
-EXAMPLE = "dco plot\n  dco plot demo --kind curves\n  dco plot out.nc --channels z500 -o z500.png"
+EXAMPLE = """dco plot
+  dco plot demo --kind curves
+  dco plot --kind leads --lead 6h-5d
+  dco plot out.nc --channels z500 -o z500.png"""
 
 
 def command(
     thing: Annotated[
         str | None, Argument(help="A run, or a file of fields. Default: the newest run.", autocompletion=run_names)
     ] = None,
-    kind: Annotated[Literal["maps", "curves"], Option(help="Truth, forecast and error, or learning curves.")] = "maps",
+    kind: Annotated[
+        Literal["maps", "curves", "leads"], Option(help="Truth, forecast and error; learning curves; or error by lead.")
+    ] = "maps",
+    lead: Lead = None,
     channels: Annotated[str | None, Option(help="Such as z500,t850. Default: the first eight.")] = None,
     time: Annotated[
         str | None, Option(help="A run's initial time in the test period, or a file's valid time. Default: the last.")
@@ -26,8 +32,16 @@ def command(
     ] = None,
     workdir: Workdir = None,
 ) -> None:
-    """Draw a run's maps or learning curves, or a file's fields."""
+    """Draw a run's maps, learning curves or error by lead, or a file's fields."""
     path = dco_cli.plot(
-        thing, kind=kind, channels=channels, time=time, truth=truth, data=data, output=output, workdir=workdir
+        thing,
+        kind=kind,
+        lead=lead,
+        channels=channels,
+        time=time,
+        truth=truth,
+        data=data,
+        output=output,
+        workdir=workdir,
     )
     say(f"Wrote {path}")

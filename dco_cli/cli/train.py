@@ -4,8 +4,8 @@ from typing import Annotated
 from typer import Option
 
 import dco_cli
-from dco_cli.cli.console import say, show_table
-from dco_cli.cli.options import Data, Device, Overwrite, Truth, Workdir, command_line
+from dco_cli.cli.console import keep_quiet, say, show_table
+from dco_cli.cli.options import Data, Device, Overwrite, Truth, Workdir, command_line, run_names
 
 EXAMPLE = "dco train --model dco --lead 9h\n  dco train --data upper --lead 6h --minutes 3"
 
@@ -14,7 +14,9 @@ def command(
     model: Annotated[
         str | None, Option(help="dco (the default), deeponet, mionet, loca, ipot, oformer or fno.")
     ] = None,
-    lead: Annotated[str | None, Option(help="How far ahead to forecast, such as 9h. Default: one step.")] = None,
+    lead: Annotated[
+        str | None, Option(help="How far ahead to forecast, such as 9h, or several: 3h,6h,9h,12h. Default: one step.")
+    ] = None,
     data: Data = None,
     name: Annotated[str | None, Option(help="What to call the run.")] = None,
     preset: Annotated[str | None, Option(help="default, or paper for the paper's text taken literally.")] = None,
@@ -26,6 +28,7 @@ def command(
     device: Device = "auto",
     config: Annotated[Path | None, Option(help="A TOML file of [model] and [training] settings.")] = None,
     truth: Truth = None,
+    init: Annotated[str | None, Option(help="A run whose weights to start from.", autocompletion=run_names)] = None,
     resume: Annotated[bool, Option("--resume", help="Go on with the named run, or the newest unfinished one.")] = False,
     overwrite: Overwrite = False,
     workdir: Workdir = None,
@@ -34,6 +37,10 @@ def command(
 
     Ctrl-C leaves a checkpoint, from which --resume goes on.
     """
+    from dco_cli.training.team import is_leader
+
+    if not is_leader():
+        keep_quiet()
     path = dco_cli.train(
         data,
         model=model,
@@ -46,10 +53,13 @@ def command(
         device=device,
         config=config,
         truth=truth,
+        init=init,
         resume=resume,
         overwrite=overwrite,
         workdir=workdir,
     )
+    if not is_leader():
+        return
     run = dco_cli.inspect(path)
     say(f"The run {run['name']} is at {path}, with the weights of step {run['best_step']} of {run['steps']}.")
     say(f"Data: {run['origin']}")

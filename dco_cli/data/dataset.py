@@ -75,6 +75,9 @@ class DataSet:
         index = list(PERIOD_NAMES).index(split)
         return slice(edges[index], edges[index + 1])
 
+    def has_windows(self, split: Split, lead: timedelta) -> bool:
+        return len(find_windows(self.times[self.period(split)], self.manifest.step, lead)) > 0
+
     def windows(self, split: Split, lead: timedelta) -> np.ndarray:
         """(windows, 3) positions of the previous, current and target times, all within the period."""
         step, period = self.manifest.step, self.period(split)
@@ -82,7 +85,7 @@ class DataSet:
         found = find_windows(times, step, lead)
         if len(found):
             return found + period.start
-        valid = [format_duration(n * step) for n in range(1, 9) if len(find_windows(times, step, n * step))]
+        valid = [format_duration(n * step) for n in range(1, 9) if self.has_windows(split, n * step)]
         if lead % step:
             raise DcoError(
                 f"A lead of {format_duration(lead)} is not a multiple of the data set's step, "
@@ -100,4 +103,4 @@ class DataSet:
         """Blocks of windows: the times they touch, the values there, and the windows as indexes into those."""
         for block in blocks(len(windows), block_length(len(names), self.grid)):
             positions, local = np.unique(windows[block], return_inverse=True)
-            yield self.times[positions], self.read(names, positions), local.reshape(-1, 3)
+            yield self.times[positions], self.read(names, positions), local.reshape(-1, windows.shape[1])

@@ -34,9 +34,9 @@ def stencil(
     A point within `snap_cells` of a row or column counts as on it.
     """
     height, width = grid.shape
-    meridians = np.append(grid.lon, grid.lon[0] + 360) if grid.wraps else grid.lon
-    rows, row_weights = _taps(lat_deg, grid.lat, kernel, snap_cells)
-    columns, column_weights = _taps(grid.east_of_start(lon_deg), meridians, kernel, snap_cells)
+    (rows, row_weights), (columns, column_weights) = (
+        _taps(position, kernel, snap_cells) for position in cell_positions(grid, lat_deg, lon_deg)
+    )
     rows = rows.clip(0, height - 1)
     columns = columns % width if grid.wraps else columns.clip(0, width - 1)
 
@@ -51,8 +51,14 @@ def stencil(
     return np.column_stack([slots, grid.size + (north > 0)]), np.column_stack([weights, south + north])
 
 
-def _taps(places: np.ndarray, nodes: np.ndarray, kernel: Kernel, snap_cells: float) -> tuple[np.ndarray, np.ndarray]:
-    position = np.interp(places, nodes, np.arange(len(nodes)))
+def cell_positions(grid: Grid, lat_deg: np.ndarray, lon_deg: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each point's row and column, with their fractions."""
+    meridians = np.append(grid.lon, grid.lon[0] + 360) if grid.wraps else grid.lon
+    rows = np.interp(lat_deg, grid.lat, np.arange(len(grid.lat)))
+    return rows, np.interp(grid.east_of_start(lon_deg), meridians, np.arange(len(meridians)))
+
+
+def _taps(position: np.ndarray, kernel: Kernel, snap_cells: float) -> tuple[np.ndarray, np.ndarray]:
     position = np.where(np.abs(position - position.round()) < snap_cells, position.round(), position)
     taps = np.floor(position + 1 - kernel.width / 2).astype(np.int64)[:, None] + np.arange(kernel.width)
     return taps, kernel.weight(np.abs(position[:, None] - taps))

@@ -11,8 +11,8 @@ from dco_cli.data.dataset import DataSet
 from dco_cli.data.store import block_length, blocks
 from dco_cli.data.windows import spread
 from dco_cli.errors import DcoError
-from dco_cli.models.layers import Halo
-from dco_cli.models.sun import hour_angle, year_angle
+from dco_cli.models.sphere import Halo
+from dco_cli.models.sun import day_angle, year_angle
 from dco_cli.progress import Advance, track
 
 
@@ -91,7 +91,9 @@ class LocalRegression:
         standard = ((torch.from_numpy(fields) - self._mean) / self._scale).permute(0, 2, 3, 1)
         current = standard[windows[:, 1]]
         padded = self._halo(current), self._halo(current - standard[windows[:, 0]])
-        sun = torch.tensor(_harmonics(hour_angle(times[windows[:, 1]].astype(np.int64), self._grid.lon), 2))
+        sun = torch.tensor(
+            _harmonics(day_angle(times[windows[:, 1:2]].astype(np.int64)) + np.deg2rad(self._grid.lon), 2)
+        )
         now, then = (torch.from_numpy(self._climatology(times[windows[:, n]])) for n in (1, 2))
         anomaly = torch.from_numpy(fields[:, self._targets][windows[:, 1]]) - now
         usual = (torch.stack([then - now, anomaly], 1) / self._scale[self._targets]).flatten(1, 2).permute(0, 2, 3, 1)

@@ -1,6 +1,7 @@
 """Scores of runs, beside those of the simple baselines."""
 
 from collections.abc import Iterable
+from datetime import timedelta
 from os import PathLike
 
 import numpy as np
@@ -10,15 +11,17 @@ from dco_cli.data.dataset import DataSet
 from dco_cli.data.splits import PERIOD_NAMES, Split
 from dco_cli.errors import DcoError
 from dco_cli.evaluation import bootstrap
-from dco_cli.evaluation.scorer import BASELINES, Scorer
+from dco_cli.evaluation.scorer import BASELINES, Scorer, Terms
 from dco_cli.evaluation.scores import DEFINITIONS, summarise
 from dco_cli.runs import Run
+from dco_cli.times import Leads, parse_leads
 from dco_cli.workspace import Location
 
 
 def evaluate(
     runs: Location | Iterable[Location] | None = None,
     *,
+    lead: Leads | None = None,
     split: Split = "test",
     data: Location | None = None,
     truth: Location | None = None,
@@ -27,8 +30,8 @@ def evaluate(
 ) -> xr.Dataset:
     """Scores on (lead, model, channel), NaN where a run has another lead. Each carries its definition.
 
-    Several runs also get their differences from the first. `data` is the runs' data set, where it is not
-    in the work folder. `truth` is a finer one to score against.
+    `lead` replaces the runs' own leads. Several runs also get their differences from the first. `data` is the
+    runs' data set, where it is not in the work folder. `truth` is a finer one to score against.
     """
     names = [runs] if runs is None or isinstance(runs, str | PathLike) else list(dict.fromkeys(runs))
     loaded = [Run.find(name, workdir, device) for name in names or [None]]
@@ -44,10 +47,16 @@ def evaluate(
 
     taken = [*BASELINES, *(run.name for run in loaded)]
     labelled = {run.name if taken.count(run.name) == 1 else f"{run.path}/": run for run in loaded}
-    parts = []
-    for lead in sorted({run.manifest.lead for run in loaded}):
-        at_lead = {label: run for label, run in labelled.items() if run.manifest.lead == lead}
-        parts.append(_scores(Scorer(dataset, scored, split, lead), at_lead, compare=len(loaded) > 1))
+    asked = None if lead is None else parse_leads(lead)
+    leads = {label: asked or run.manifest.leads for label, run in labelled.items()}
+    for label, run in labelled.items():
+        run.route(leads[label])
+    scorer = Scorer(dataset, scored, split, sorted(set().union(*leads.values())))
+    terms: dict[timedelta, Terms] = {held: {} for held in scorer.windows}
+    for label, run in labelled.items():
+        for held, found in scorer.run_terms(run, leads[label]).items():
+            terms[held] |= {label + suffix: values for suffix, values in found.items()}
+    parts = [_scores(scorer, held, terms[held] | scorer.baseline_terms(held), len(loaded) > 1) for held in terms]
     models = dict.fromkeys(str(name) for part in parts for name in part["model"].values)
     order = sorted(models, key=lambda name: name in BASELINES)
     scores = xr.concat([part.reindex(model=order) for part in parts], "lead")
@@ -62,11 +71,10 @@ def evaluate(
     )
 
 
-def _scores(scorer: Scorer, runs: dict[str, Run], compare: bool) -> xr.Dataset:
-    terms = scorer.terms(runs)
+def _scores(scorer: Scorer, lead: timedelta, terms: Terms, compare: bool) -> xr.Dataset:
     summaries = [summarise(held, scorer.std) for held in terms.values()]
     if compare:
-        reference = terms[next(iter(runs))][..., 0]
+        reference = next(iter(terms.values()))[..., 0]
         for summary, held in zip(summaries, terms.values(), strict=True):
             difference = bootstrap.rmse_difference(held[..., 0], reference, scorer.per_day)
             summary.update(zip(bootstrap.DEFINITIONS, difference, strict=True))
@@ -76,10 +84,10 @@ def _scores(scorer: Scorer, runs: dict[str, Run], compare: bool) -> xr.Dataset:
         for key in summaries[0]
     }
     coords = {
-        "lead": [np.timedelta64(scorer.lead, "s")],
+        "lead": [np.timedelta64(lead, "s")],
         "model": list(terms),
         "channel": scorer.data.manifest.targets,
-        "windows": ("lead", [len(scorer.windows)]),
-        "valid_times": ("lead", [scorer.valid_times]),
+        "windows": ("lead", [len(scorer.windows[lead])]),
+        "valid_times": ("lead", [scorer.valid_times(lead)]),
     }
     return xr.Dataset(variables, coords)

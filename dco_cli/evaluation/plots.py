@@ -1,12 +1,11 @@
-"""Figures: a run's maps and learning curves, and the fields of a forecast file."""
+"""Figures: a run's maps and curves, and the fields of a forecast file."""
 
 from collections.abc import Iterable
-from datetime import datetime
+from datetime import datetime, timedelta
 from pathlib import Path
 from typing import Literal
 
 import numpy as np
-import pandas as pd
 from matplotlib.figure import Figure
 
 from dco_cli.data.dataset import DataSet
@@ -16,10 +15,12 @@ from dco_cli.data.truth import truth_positions
 from dco_cli.data.variables import parse_channels
 from dco_cli.disk import staged, unused_path
 from dco_cli.errors import DcoError, listing
-from dco_cli.evaluation.maps import colour_range, draw_map, is_signed, plain, titled_figure
+from dco_cli.evaluation.curves import error_by_lead, learning_curves
+from dco_cli.evaluation.evaluate import evaluate
+from dco_cli.evaluation.maps import colour_range, draw_map, is_signed, titled_figure
 from dco_cli.evaluation.scores import mean_square
-from dco_cli.runs import LOG, Places, Run
-from dco_cli.times import format_duration, format_span, format_time, parse_time
+from dco_cli.runs import Places, Run
+from dco_cli.times import Leads, format_duration, format_span, format_time, parse_leads, parse_time
 from dco_cli.workspace import Location, Workspace
 
 _MOST_CHANNELS = 8
@@ -29,7 +30,8 @@ _FORMATS = (".png", ".pdf", ".svg")
 def plot(
     thing: Location | None = None,
     *,
-    kind: Literal["maps", "curves"] = "maps",
+    kind: Literal["maps", "curves", "leads"] = "maps",
+    lead: Leads | None = None,
     channels: str | Iterable[str] | None = None,
     time: str | datetime | None = None,
     data: Location | None = None,
@@ -38,23 +40,30 @@ def plot(
     workdir: Location | None = None,
 ) -> Path:
     """Draw a run, or a file of fields, and return the picture's path. See `dco plot --help`."""
-    if kind not in ("maps", "curves"):
-        raise DcoError(f"--kind is 'maps' or 'curves', not '{kind}'.")
+    if kind not in ("maps", "curves", "leads"):
+        raise DcoError(f"--kind is 'maps', 'curves' or 'leads', not '{kind}'.")
     if output is not None and Path(output).suffix.lower() not in _FORMATS:
         raise DcoError(f"Cannot write {output}: a picture's file ends in {listing(_FORMATS)}.")
     at = None if time is None else parse_time(time)
     if thing is not None and (Path(thing).is_file() or is_zarr(Path(thing))):
-        if kind == "curves":
-            raise DcoError(f"Learning curves belong to a run, and {thing} is a file.")
+        if kind != "maps":
+            raise DcoError(f"--kind {kind} draws a run, and {thing} is a file.")
         stem, figure = Path(thing).stem, _file_maps(Path(thing), channels, at)
     else:
         run = Run.find(thing, workdir)
         stem, names = run.name, _chosen(channels, run.manifest.data.targets)
         if kind == "curves":
-            figure = _learning_curves(run, names)
+            figure = learning_curves(run, names)
+        elif kind == "leads":
+            figure = error_by_lead(evaluate(run.path, lead=lead, data=data, truth=truth, workdir=workdir), names)
         else:
+            leads = run.manifest.leads[-1:] if lead is None else parse_leads(lead)
+            if len(leads) > 1:
+                raise DcoError("Maps are of one --lead. For several, use --kind leads.")
             dataset = DataSet.matching(run.manifest.data, data, workdir, run.manifest.data_name)
-            figure = _run_maps(run, dataset, dataset if truth is None else DataSet.find(truth, workdir), names, at)
+            figure = _run_maps(
+                run, dataset, dataset if truth is None else DataSet.find(truth, workdir), names, leads[0], at
+            )
     path = Path(output) if output else unused_path(Workspace(workdir).root / f"{stem}-{kind}.png")
     with staged(path) as aside:
         figure.savefig(aside, dpi=110)
@@ -80,16 +89,19 @@ def forecast_and_truth(
     """For one window, (1, 3): each (names, rows, columns) on the grid of `truth`."""
     observed = truth.read(names, truth_positions(data, truth, window))[0]
     times, fields, local = next(data.window_blocks(data.manifest.changing_inputs, window))
-    values = run.predict(times, fields, local[:, :2], Places(run.model, *truth.grid.points()))
+    lead = (times[-1] - times[1]).item()
+    values = next(run.predict(times, fields, local[:, :2], Places(run.model, *truth.grid.points()), [lead]))
     return values[0, [data.manifest.targets.index(name) for name in names]].reshape(observed.shape), observed
 
 
-def _run_maps(run: Run, data: DataSet, truth: DataSet, names: list[str], at: np.datetime64 | None) -> Figure:
-    windows = data.windows("test", run.manifest.lead)
+def _run_maps(
+    run: Run, data: DataSet, truth: DataSet, names: list[str], lead: timedelta, at: np.datetime64 | None
+) -> Figure:
+    windows = data.windows("test", lead)
     window = windows[[_position(data.times[windows[:, 1]], at, "the test period's initial times")]]
     predicted, observed = forecast_and_truth(run, data, truth, window, names)
     start = format_time(data.times[window[0, 1]])
-    title = f"{run.name}: {format_duration(run.manifest.lead)} ahead from {start} (test period)"
+    title = f"{run.name}: {format_duration(lead)} ahead from {start} (test period)"
     figure = titled_figure(len(names), 3, title, truth.manifest.origin)
     panels = iter(figure.axes)
     for channel, ours, true in zip(data.manifest.channels(names), predicted, observed, strict=True):
@@ -113,26 +125,4 @@ def _file_maps(path: Path, channels: str | Iterable[str] | None, at: np.datetime
             field = np.ma.masked_invalid(series.read([channel], when, grid, allow_nan=True)[0, 0])
             limits = colour_range(field.compressed(), is_signed(channel)) if field.count() else (0, 1)
             draw_map(axes, field, grid, f"{channel.name}: {channel.long_name}", channel, limits)
-    return figure
-
-
-def _learning_curves(run: Run, names: list[str]) -> Figure:
-    manifest, log = run.manifest, pd.read_csv(run.path / LOG)
-    columns = min(3, len(names) + 1)
-    title = f"{run.name}: learning curves at {format_duration(manifest.lead)}"
-    figure = titled_figure(-(-(len(names) + 1) // columns), columns, title, manifest.data.origin, (4.6, 3.2))
-    loss, *panels = figure.axes
-    loss.plot(log["step"], log["train_loss"], label="training")
-    loss.plot(log["step"], log["val_loss"], label="validation")
-    loss.set(title="loss", yscale="log")
-    for axes, channel in zip(panels, manifest.data.channels(names), strict=False):
-        axes.plot(log["step"], log[f"val_rmse_{channel.name}"], color="C1", label="validation")
-        axes.axhline(run.best.persistence_rmse[channel.name], color="grey", linestyle="--", label="persistence")
-        axes.set(title=channel.name, ylabel=plain(f"RMSE ({channel.units})"), ylim=(0, None))
-    for axes in figure.axes[: len(names) + 1]:
-        axes.axvline(run.best.step, color="black", linewidth=0.6, linestyle=":", label="weights kept")
-        axes.set_xlabel("step")
-        axes.legend(fontsize=8)
-    for axes in panels[len(names) :]:
-        axes.remove()
     return figure

@@ -1,6 +1,7 @@
 """Runs and the simple baselines, through one scorer, on the same windows."""
 
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import timedelta
 
 import numpy as np
@@ -13,7 +14,7 @@ from dco_cli.data.store import block_length, blocks
 from dco_cli.data.truth import truth_positions
 from dco_cli.evaluation.baselines import Climatology, LocalRegression
 from dco_cli.evaluation.scores import forecast_terms
-from dco_cli.progress import track
+from dco_cli.progress import log, track
 from dco_cli.runs import Places, Run
 from dco_cli.times import format_duration, format_span
 
@@ -21,51 +22,68 @@ BASELINES = ("persistence", "climatology", "linear regression")
 # A run's forecast on its own grid, taken to a finer one.
 INTERPOLATIONS = {", interpolated": LINEAR, ", interpolated by cubics": CUBIC}
 
+Terms = dict[str, np.ndarray]  # each label's `forecast_terms`
+
 
 class Scorer:
     """Scores on the grid of `truth`, which may be `data` itself. Baselines reach a finer one bilinearly."""
 
-    def __init__(self, data: DataSet, truth: DataSet, split: Split, lead: timedelta) -> None:
-        self.data, self.truth, self.lead = data, truth, lead
-        self.windows = data.windows(split, lead)
-        truth_positions(data, truth, self.windows)
-        self.valid_times = format_span(data.times[self.windows[:, 2]])
+    def __init__(self, data: DataSet, truth: DataSet, split: Split, leads: Iterable[timedelta]) -> None:
+        self.data, self.truth = data, truth
+        self.windows = {lead: data.windows(split, lead) for lead in leads}
+        truth_positions(data, truth, np.concatenate(list(self.windows.values())))
         self.per_day = timedelta(days=1) / data.manifest.step
         self.std = np.array([data.manifest.moments[name].scale for name in data.manifest.targets])
         self._climatology = Climatology(truth, data.manifest.targets, np.datetime64(data.manifest.val_from))
 
-    def terms(self, runs: dict[str, Run], baselines: bool = True) -> dict[str, np.ndarray]:
-        """Each model's `forecast_terms`."""
-        data, truth, targets = self.data, self.truth, self.data.manifest.targets
-        own_climatology = self._climatology if truth is data else None
-        regression = LocalRegression(data, self.lead, own_climatology) if baselines else None
-        names = data.manifest.changing_names
-        columns, inputs = data.manifest.columns(targets), len(data.manifest.changing_inputs)
+    def valid_times(self, lead: timedelta) -> str:
+        return format_span(self.data.times[self.windows[lead][:, 2]])
+
+    def run_terms(self, run: Run, leads: Sequence[timedelta]) -> dict[timedelta, Terms]:
+        """Labelled "" and by the keys of `INTERPOLATIONS`. One pass from each initial time serves all leads."""
+        data, truth = self.data, self.truth
         grids = [(truth.grid, {"": LINEAR})] + [(data.grid, INTERPOLATIONS)] * (not truth.grid.matches(data.grid))
-        asked = [
-            (label, run, grid, kernels, Places(run.model, *grid.points()))
-            for label, run in runs.items()
-            for grid, kernels in grids
-        ]
+        asked = [(grid, kernels, Places(run.model, *grid.points())) for grid, kernels in grids]
+        pairs = np.unique(np.concatenate([self.windows[lead][:, :2] for lead in leads]), axis=0)
+        parts: dict[timedelta, list[Terms]] = defaultdict(list)
+        with track(f"Scoring {run.name}", len(pairs)) as advance:
+            for times, fields, local in self._blocks(data.manifest.changing_inputs, pairs):
+                for grid, kernels, places in asked:
+                    for lead, values in zip(leads, run.predict(times, fields, local, places, leads), strict=True):
+                        valid = times[local[:, 1]] + np.timedelta64(lead, "s")
+                        if (scored := np.isin(valid, data.times[self.windows[lead][:, 2]])).any():
+                            maps = values[scored].reshape(scored.sum(), -1, *grid.shape)
+                            forecasts = {key: regrid(maps, grid, truth.grid, held) for key, held in kernels.items()}
+                            parts[lead].append(self._terms(forecasts, valid[scored]))
+                advance(len(local))
+        return {lead: _joined(parts[lead]) for lead in leads}
 
-        def forecasts(times: np.ndarray, fields: np.ndarray, local: np.ndarray) -> Iterator[tuple[str, np.ndarray]]:
-            for label, run, grid, kernels, places in asked:
-                values = run.predict(times, fields[:, :inputs], local[:, :2], places)
-                for suffix, kernel in kernels.items():
-                    yield label + suffix, regrid(values.reshape(len(local), -1, *grid.shape), grid, truth.grid, kernel)
-            if regression:
-                yield BASELINES[0], regrid(fields[:, columns][local[:, 1]], data.grid, truth.grid)
-                yield BASELINES[1], self._climatology(times[local[:, 2]])
-                yield BASELINES[2], regrid(regression(times, fields, local), data.grid, truth.grid)
+    def baseline_terms(self, lead: timedelta) -> Terms:
+        data, truth, parts = self.data, self.truth, []
+        columns, regression = data.manifest.columns(data.manifest.targets), None
+        if data.has_windows("train", lead) and data.has_windows("val", lead):
+            regression = LocalRegression(data, lead, self._climatology if truth is data else None)
+        else:
+            log.info(f"The linear regression is left out at {format_duration(lead)}: it has no windows to fit.")
+        with track(f"Scoring baselines at {format_duration(lead)}", len(self.windows[lead])) as advance:
+            for times, fields, local in self._blocks(data.manifest.changing_names, self.windows[lead]):
+                valid = times[local[:, 2]]
+                forecasts = [regrid(fields[:, columns][local[:, 1]], data.grid, truth.grid), self._climatology(valid)]
+                forecasts += [regrid(regression(times, fields, local), data.grid, truth.grid)] if regression else []
+                parts.append(self._terms(dict(zip(BASELINES, forecasts, strict=False)), valid))
+                advance(len(local))
+        return _joined(parts)
 
-        terms: dict[str, list[np.ndarray]] = {}
-        with track(f"Scoring at {format_duration(self.lead)}", len(self.windows)) as advance:
-            for block in blocks(len(self.windows), block_length(4 * len(targets), truth.grid)):
-                for times, fields, local in data.window_blocks(names, self.windows[block]):
-                    valid = times[local[:, 2]]
-                    observed = truth.read(targets, np.searchsorted(truth.times, valid))
-                    climate = self._climatology(valid)
-                    for label, values in forecasts(times, fields, local):
-                        terms.setdefault(label, []).append(forecast_terms(values, observed, climate, truth.grid))
-                    advance(len(local))
-        return {label: np.concatenate(parts) for label, parts in terms.items()}
+    def _blocks(self, names: list[str], windows: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+        for block in blocks(len(windows), block_length(4 * len(self.data.manifest.targets), self.truth.grid)):
+            yield from self.data.window_blocks(names, windows[block])
+
+    def _terms(self, forecasts: dict[str, np.ndarray], valid: np.ndarray) -> Terms:
+        observed = self.truth.read(self.data.manifest.targets, np.searchsorted(self.truth.times, valid))
+        climate = self._climatology(valid)
+        return {key: forecast_terms(values, observed, climate, self.truth.grid) for key, values in forecasts.items()}
+
+
+def _joined(parts: list[Terms]) -> Terms:
+    labels = dict.fromkeys(label for part in parts for label in part)
+    return {label: np.concatenate([part[label] for part in parts if label in part]) for label in labels}

@@ -14,6 +14,7 @@ from dco_cli.data.grid import MAX_POINTS, Grid, parse_spacing
 from dco_cli.data.store import grid_coords
 from dco_cli.errors import DcoError, listing
 from dco_cli.forecasting.points import read_points
+from dco_cli.manifests import RunManifest
 from dco_cli.workspace import Location
 
 
@@ -23,16 +24,18 @@ class Destination:
     lon_deg: np.ndarray
     sizes: dict[str, int]
     coords: dict[str, xr.Variable]
+    elevation_m: np.ndarray | None = None
 
 
 def destination(
-    domain: Grid, grid: str | float | None, like: Files | None, points: Location | pd.DataFrame | None
+    run: RunManifest, grid: str | float | None, like: Files | None, points: Location | pd.DataFrame | None
 ) -> Destination:
-    """By default, the model's own grid. Places outside its `domain` are refused."""
+    """By default, the model's own grid. Places outside its domain are refused."""
+    domain = run.data.grid
     if sum(choice is not None for choice in (grid, like, points)) > 1:
         raise DcoError("Give only one of --grid, --like and --points.")
     if points is not None:
-        return _at_points(domain, read_points(points))
+        return _at_points(domain, read_points(points, bool(run.truth and "orography" in run.truth.static_inputs)))
     chosen = domain if grid is None else Grid.regular(parse_spacing(grid), within=domain)
     if like is not None:
         chosen = _grid_of(like)
@@ -64,4 +67,7 @@ def _at_points(domain: Grid, table: pd.DataFrame) -> Destination:
         "latitude": xr.Variable("point", lat, {"standard_name": "latitude", "units": "degrees_north"}),
         "longitude": xr.Variable("point", lon, {"standard_name": "longitude", "units": "degrees_east"}),
     }
-    return Destination(lat, lon, {"point": len(lat)}, coords)
+    elevation_m = table["elevation"].to_numpy() if "elevation" in table else None
+    if elevation_m is not None:
+        coords["elevation"] = xr.Variable("point", elevation_m, {"standard_name": "surface_altitude", "units": "m"})
+    return Destination(lat, lon, {"point": len(lat)}, coords, elevation_m)

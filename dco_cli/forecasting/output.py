@@ -1,6 +1,7 @@
 """Forecasts as CF datasets, and as files written a block of times at once."""
 
 from collections.abc import Iterable, Iterator
+from datetime import timedelta
 from importlib.metadata import version
 from pathlib import Path
 from typing import TextIO
@@ -20,12 +21,18 @@ from dco_cli.runs import Run
 _TIME_ENCODING = {"units": "hours since 1970-01-01", "calendar": "proleptic_gregorian", "dtype": "f8"}
 
 
-def forecast_dataset(values: np.ndarray, times: np.ndarray, where: Destination, run: Run, origin: str) -> xr.Dataset:
-    """From (times, targets, points). `origin` is the input's."""
-    data, lead = run.manifest.data, np.array([run.manifest.lead], "timedelta64[s]")
+def forecast_dataset(
+    values: np.ndarray, times: np.ndarray, leads: list[timedelta], where: Destination, run: Run, origin: str
+) -> xr.Dataset:
+    """From (times, leads, targets, points). `origin` is the input's."""
+    data, lead = run.manifest.data, np.array(leads, "timedelta64[s]")
     dims = ("time", "prediction_timedelta", *where.sizes)
     fields = {
-        channel.name: (dims, values[:, index].reshape(len(times), 1, *where.sizes.values()), channel.attrs())
+        channel.name: (
+            dims,
+            values[:, :, index].reshape(len(times), len(leads), *where.sizes.values()),
+            channel.attrs(),
+        )
         for index, channel in enumerate(data.channels(data.targets))
     }
     # forecast_reference_time would say more, but CF checkers refuse it on a dimension called time.
@@ -96,12 +103,13 @@ def _write_netcdf(parts: Iterator[xr.Dataset], path: Path) -> None:
 
 
 def write_csv(parts: Iterable[xr.Dataset], file: TextIO) -> None:
-    """One row for each initial time and point."""
+    """One row for each initial time, lead and point."""
     for index, part in enumerate(parts):
         table = part.to_dataframe(["time", "prediction_timedelta", "point"]).reset_index()
         table["lead_hours"] = table["prediction_timedelta"] / pd.Timedelta(hours=1)
         table["name"] = as_text(table["name"])
-        columns = ["name", "latitude", "longitude", "time", "lead_hours", "valid_time", *part.data_vars]
+        place = [column for column in ("name", "latitude", "longitude", "elevation") if column in part.coords]
+        columns = [*place, "time", "lead_hours", "valid_time", *part.data_vars]
         table[columns].to_csv(file, header=index == 0, index=False, date_format="%Y-%m-%dT%H:%M", lineterminator="\n")
 
 

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from dco_cli.errors import DcoError, listing
+from dco_cli.progress import log
 from dco_cli.workspace import Location
 
 MAX_POINTS = 10_000_000
@@ -15,12 +16,15 @@ _HEADERS = {
     "latitude": ("lat", "latitude"),
     "longitude": ("lon", "long", "lng", "longitude"),
     "name": ("name", "station", "stationname", "site", "city", "place", "location", "id", "stationid"),
+    "elevation": ("elevation", "elev", "altitude", "alt", "height", "stationelevation", "stationheight"),
 }
+_METRES = {"": 1.0} | dict.fromkeys(["m", "masl", "mamsl", "metres", "meters"], 1.0) | {"ft": 0.3048, "feet": 0.3048}
+_ELEVATIONS_M = (-500, 9000)
 _HEMISPHERES = {"latitude": "NS", "longitude": "EW"}
 
 
-def read_points(source: Location | pd.DataFrame) -> pd.DataFrame:
-    """Columns `name`, `latitude` and `longitude`. Points without a name are numbered from 1."""
+def read_points(source: Location | pd.DataFrame, with_elevation: bool = False) -> pd.DataFrame:
+    """Columns `name`, `latitude`, `longitude` and perhaps `elevation`. Points without a name are numbered from 1."""
     label = "The points table" if isinstance(source, pd.DataFrame) else str(source)
     table = source.reset_index(drop=True) if isinstance(source, pd.DataFrame) else _read_csv(Path(source))
     if not 0 < len(table) <= MAX_POINTS:
@@ -40,6 +44,16 @@ def read_points(source: Location | pd.DataFrame) -> pd.DataFrame:
                 f"{label}, row {wrong[0]}: '{table.at[wrong[0], columns[0]]}' is not a {axis}. "
                 f"Give decimal degrees from -{limit} to {limit}."
             )
+    heights = {column: unit for column in table if (unit := _elevation_unit(column)) is not None}
+    if heights and not with_elevation:
+        log.warning(f"The elevations in {label} are not used: that takes a run trained on a --truth with orography.")
+    elif len(heights) > 1:
+        raise DcoError(f"{label} has several columns of elevation: {listing(heights)}. Keep one.")
+    elif heights:
+        ((column, unit),) = heights.items()
+        points["elevation"] = _elevations_m(
+            table[column], unit, label, any("," in str(cell) for cell in table[columns[0]])
+        )
     named = [column for header in _HEADERS["name"] for column in table if _plain(column) == header]
     names = table[named[0]].astype(str).str.strip().to_numpy() if named else np.arange(1, len(table) + 1).astype(str)
     return pd.DataFrame({"name": names, **points})
@@ -97,3 +111,30 @@ def _degrees(cells: pd.Series, axis: str) -> np.ndarray:
         if match and not (match[1] and match[3]):
             degrees[index] = float(match[1] + match[2]) * (-1 if match[3] == letters[1] else 1)
     return degrees
+
+
+def _elevation_unit(header: object) -> str | None:
+    """`ft` of `Elevation (ft)` or `elev_ft`. None where the column is of something else."""
+    letters = re.sub("[^a-z]", "", str(header).lower())
+    if (name := _plain(header)) in _HEADERS["elevation"]:
+        return letters.removeprefix(name)
+    return next((unit for unit in _METRES if letters.removesuffix(unit) in _HEADERS["elevation"]), None)
+
+
+def _elevations_m(cells: pd.Series, unit: str, label: str, has_decimal_commas: bool) -> np.ndarray:
+    """NaN where a cell is blank."""
+    if unit not in _METRES:
+        raise DcoError(f"{label} has a column '{cells.name}'. Give elevations in metres or feet: elevation (m).")
+    text = cells.fillna("").astype(str).str.strip().str.lower().str.replace("\u2212", "-")
+    # What may be a separator of thousands spoils the number, which is then refused.
+    thousands = r"\.(?=\d{3})" if has_decimal_commas else r",(?=\d{3})"
+    plain = text.str.replace(thousands, "?", regex=True).str.replace(",", ".").str.removesuffix(unit or "m")
+    metres = pd.to_numeric(plain, errors="coerce").to_numpy(float) * _METRES[unit]
+    low, high = _ELEVATIONS_M
+    is_blank = text.isin(["", "na", "n/a", "nan", "-"]).to_numpy()
+    if len(wrong := cells.index[~(is_blank | ((metres >= low) & (metres <= high)))]):
+        raise DcoError(
+            f"{label}, row {wrong[0]}: '{cells[wrong[0]]}' is not an elevation. Give one from {low} to {high} m, "
+            "with no separator of thousands, or leave it blank."
+        )
+    return metres

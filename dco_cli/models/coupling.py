@@ -1,9 +1,12 @@
 """Equation 2: out(y) = sum over slots i of softmax_i(k_i . psi(y)) * v_i, with one head for each output."""
 
+import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
 
+from dco_cli.data.grid import Grid
+from dco_cli.data.stencil import BELL
 from dco_cli.models.queries import Taps
 
 
@@ -31,3 +34,24 @@ def couple_near(keys: Tensor, values: Tensor, psi: Tensor, anchors: Taps) -> Ten
             scores = torch.addcmul(scores, anchors.gather(key), component[:, None, None, None, None])
         weights = scores.flatten(1, 2).softmax(1)
         return (weights * anchors.gather(values).flatten(1, 2)).sum(1).permute(1, 2, 0)
+
+
+class Sharpening(nn.Module):
+    """Undoes the RBF's blur, so that with equal keys the coupling is a spline through the network's values."""
+
+    rows: Tensor
+    columns: Tensor
+
+    def __init__(self, grid: Grid) -> None:
+        super().__init__()
+        for name, size, wraps in zip(("rows", "columns"), grid.shape, (False, grid.wraps), strict=True):
+            padded = np.pad(np.eye(size), ((1, 1), (0, 0)), "wrap" if wraps else "edge")
+            centre, side = BELL.weight(np.arange(2.0))
+            inverse = np.linalg.inv(centre * padded[1:-1] + side * (padded[:-2] + padded[2:]))
+            # Its far entries would be denormal numbers, which a CPU multiplies very slowly.
+            self.register_buffer(name, torch.tensor(inverse.round(9), dtype=torch.float32), persistent=False)
+
+    def forward(self, maps: Tensor) -> Tensor:
+        """(..., rows, columns)"""
+        with torch.autocast(maps.device.type, enabled=False):
+            return self.rows @ (maps.float() @ self.columns.T)

@@ -1,16 +1,17 @@
 """The Dynamical Coupled Operator."""
 
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
 
 from dco_cli.config import ModelConfig, Settings
-from dco_cli.models.coupling import couple_all, couple_near
-from dco_cli.models.layers import FLAT_TRAINING, FlatNetwork, SphereNetwork, query_mlp
+from dco_cli.models.coupling import Sharpening, couple_all, couple_near
+from dco_cli.models.layers import FLAT_TRAINING, FlatNetwork, query_mlp
 from dco_cli.models.location import PlaceFeatures
 from dco_cli.models.operator import Latent, Operator, Sizes, Views
 from dco_cli.models.queries import Queries, slot_table
+from dco_cli.models.sphere import SphereNetwork
 
 
 class DCO(Operator):
@@ -24,7 +25,7 @@ class DCO(Operator):
         if model["slots"] == "global":
             return {"model": {"width": 128, "depth": 2, "key_width": 32, "slot_count": 128}, "training": FLAT_TRAINING}
         # A softmax stays within its values, so detail finer than the grid needs several at each anchor.
-        return {"model": {"slot_count": 2 if has_truth else 1}}
+        return {"model": {"depth": 6, "slot_count": 2 if has_truth else 1}}
 
     def __init__(self, config: ModelConfig, sizes: Sizes) -> None:
         super().__init__(config, sizes)
@@ -43,7 +44,9 @@ class DCO(Operator):
         self.psi = nn.Sequential(
             place, query_mlp(place.width, 32 if self.anchored else config.width, config.key_width, 2)
         )
-        if not self.anchored:
+        if self.anchored:
+            self.sharpening = Sharpening(sizes.grid)
+        else:
             # Biases, drawn wide, so that the slots differ from the first step.
             self.key_offsets = nn.Parameter(torch.randn(keys) / config.key_width**0.5)
             self.value_offsets = nn.Parameter(torch.randn(heads, config.slot_count))
@@ -54,6 +57,12 @@ class DCO(Operator):
         if self.anchored:
             return SphereNetwork(grid, channels, config.width, outputs, config.depth, config.dropout)
         return FlatNetwork(channels * grid.size, config.width, outputs, config.depth, modes * grid.size)
+
+    def named_axes(self) -> dict[str, tuple[Literal["maps", "targets"], int]]:
+        layers: dict[str, tuple[Literal["maps", "targets"], int]]
+        layers = {"stem.weight": ("maps", 1), "head.weight": ("targets", 0), "head.bias": ("targets", 0)}
+        networks = range(len(self.networks) if self.anchored else 0)
+        return {f"networks.{index}.{key}": axis for index in networks for key, axis in layers.items()}
 
     def encode(self, views: Views) -> Latent:
         if self.config.coupled:
@@ -67,7 +76,7 @@ class DCO(Operator):
             keys, values = keys + self.key_offsets, values.unflatten(1, (-1, slots)) + self.value_offsets
             return keys.unflatten(1, (outputs, slots, width)), values.expand(-1, outputs, -1)
         keys = keys.float().unflatten(1, (width, slots, outputs)).movedim(0, 2)
-        return slot_table(keys), slot_table(values.float().unflatten(1, (slots, outputs)).movedim(0, 1))
+        return slot_table(keys), slot_table(self.sharpening(values).unflatten(1, (slots, outputs)).movedim(0, 1))
 
     def decode(self, latent: Latent, queries: Queries) -> Tensor:
         keys, values = latent

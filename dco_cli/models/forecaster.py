@@ -1,193 +1,120 @@
 """The wrapper that gives any operator physical units at both ends."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
-from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 from dco_cli.config import ModelConfig
-from dco_cli.data.grid import Grid
-from dco_cli.data.regrid import regrid
-from dco_cli.data.stencil import LINEAR
+from dco_cli.data.variables import identify
 from dco_cli.errors import DcoError
 from dco_cli.manifests import RunManifest
-from dco_cli.models.layers import Halo
-from dco_cli.models.operator import Latent, Sizes, Views
-from dco_cli.models.queries import Queries, Taps, slot_table
+from dco_cli.models.ground import Ground
+from dco_cli.models.operator import Latent, Sizes
+from dco_cli.models.queries import Queries, slot_table
 from dco_cli.models.registry import operator_class
-from dco_cli.models.scattering import ANGLES, Scattering
-from dco_cli.models.sun import SUN_MAPS, sun_maps
+from dco_cli.models.symmetry import MIRRORED, Turns, parity, sign_table
+from dco_cli.models.task import States, Task
+from dco_cli.models.views import Viewer
 
 MAX_PARAMETERS = 500_000_000
-_PLACE_MAPS = 3
-# IMFs jump by a tenth or more under noise far below the data's precision. Kept faint, they cannot shake
-# the forecast, and the network can still amplify what it finds reliable in them.
-_IMF_GAIN = 0.1
-
-
-@dataclass(frozen=True)
-class Task:
-    """What is predicted from what."""
-
-    grid: Grid
-    changing: tuple[str, ...]
-    static: tuple[str, ...]
-    targets: tuple[str, ...]
-    step_s: float
-    lead_s: float
-    truth_grid: Grid | None = None
-    truth_static: tuple[str, ...] = ()
-
-    @classmethod
-    def of(cls, run: RunManifest) -> "Task":
-        data, truth = run.data, run.truth
-        return cls(
-            data.grid,
-            tuple(data.changing_inputs),
-            tuple(data.static_inputs),
-            tuple(data.targets),
-            data.step.total_seconds(),
-            run.lead.total_seconds(),
-            truth.grid if truth else None,
-            tuple(name for name in truth.static_inputs if name != "lat2d") if truth else (),
-        )
-
-
-class States(NamedTuple):
-    fields: Tensor  # (batch, 2, channels, rows, columns), physical: u_{t-1} and then u_t
-    imfs: Tensor  # (batch, 2, channels, imfs, rows, columns), of the standardised fields
-    seconds: np.ndarray  # (batch,) the time t, since 1970
 
 
 class Encoded(NamedTuple):
-    latent: Latent
+    latents: list[tuple[Latent, Tensor | None]]  # each with the turn that it was seen in
     base: Tensor  # (slots, batch, targets): what the operator's output is added to
+    seconds: Tensor
 
 
 class Forecaster(nn.Module):
-    """Its buffers hold every statistic and static field, so the weights file is the whole model."""
+    """Its buffers hold every statistic and static field, so the weights file is the whole model.
 
-    mean: Tensor
-    scale: Tensor
-    tendency_scale: Tensor
-    detail_scale: Tensor
+    Given a `turn`, the operator sees the world turned that way. Without one, a mirrored model averages
+    what it makes of the world and of its mirror image.
+    """
+
     target_mean: Tensor
-    output_scale: Tensor
-    static: Tensor
-    query_fields: Tensor
+    output_scales: Tensor
+    leads_s: Tensor
+    floors: Tensor
+    map_signs: Tensor
+    target_signs: Tensor
+    mirrored: Tensor
 
-    def __init__(self, config: ModelConfig, task: Task) -> None:
+    def __init__(self, config: ModelConfig, task: Task, mixed_precision: bool = False) -> None:
+        """With `mixed_precision` the operator trains in bfloat16. It always forecasts in float32."""
         super().__init__()
-        self.config, self.task, self.halo = config, task, Halo(task.grid, 1)
-        channels, static = len(task.changing), len(task.static)
-        for name in ("mean", "scale", "tendency_scale", "detail_scale"):
-            self.register_buffer(name, torch.ones(channels, 1, 1))
-        for name in ("target_mean", "output_scale"):
-            self.register_buffer(name, torch.ones(len(task.targets), 1))
-        self.register_buffer("static", torch.zeros(static, *task.grid.shape))
-        query_fields = 2 * len(task.truth_static)
-        self.register_buffer("query_fields", torch.zeros(query_fields, *(task.truth_grid or task.grid).shape))
-        self.scattering = Scattering(task.grid.shape) if config.scattering else None
-        modes = ANGLES if config.scattering else config.imfs
-        if config.states == "both":
-            views, maps = 1, channels * (3 + 2 * modes) + static + _PLACE_MAPS + SUN_MAPS
-        else:
-            views, maps = 2, channels * (1 + modes) + static
-        sizes = Sizes(task.grid, views, maps, len(task.targets), query_fields, channels * modes * 2 // views)
+        self.config, self.task, self.mixed_precision = config, task, mixed_precision
+        self.viewer, self.turns = Viewer(config, task), Turns(task.grid)
+        self.ground = Ground(task, task.truth_grid) if task.truth_grid else None
+        # For each target, the input whose change is predicted, or None where the field itself is.
+        changing = task.changing if config.output == "change" else ()
+        self.sources = [changing.index(name) if name in changing else None for name in task.targets]
+        self.register_buffer("target_mean", torch.zeros(len(task.targets), 1))
+        self.register_buffer("output_scales", torch.ones(len(task.leads_s), len(task.targets), 1))
+        humid = [(quantity := identify(name)[0]) and quantity.name in ("q", "r") for name in task.targets]
+        fixed = {
+            "leads_s": torch.tensor(task.leads_s, dtype=torch.float64),
+            "floors": torch.tensor([[0.0 if held else -torch.inf] for held in humid]),
+            "map_signs": sign_table(held.parity for held in self.viewer.maps),
+            "target_signs": sign_table(map(parity, task.targets))[..., None],
+            "mirrored": torch.tensor([MIRRORED]),
+        }
+        for name, tensor in fixed.items():
+            self.register_buffer(name, tensor, persistent=False)
+        views = 1 if config.states == "both" else 2
+        modes = len(task.changing) * self.viewer.modes * 2 // views
+        query_fields = len(self.ground.fields) if self.ground else 0
+        sizes = Sizes(
+            task.grid, views, len(self.viewer.maps), len(task.targets), query_fields, modes, bool(self.ground)
+        )
         self.operator = operator_class(config.name)(config, sizes)
 
-    @torch.no_grad()
-    def calibrate(
-        self, run: RunManifest, static: np.ndarray, truth_static: np.ndarray, windows: Iterable[Tensor]
-    ) -> None:
-        """Set the buffers. Each of `windows` is (batch, 3, the data set's changing channels, rows, columns)."""
-        task, moments = self.task, run.data.moments
-        names = run.data.changing_names
-        inputs, targets = len(task.changing), run.data.columns(task.targets)
-        mean, scale = torch.tensor([[moments[name].mean, moments[name].scale] for name in names]).T
-        weights = torch.tensor(task.grid.row_weights(), dtype=torch.float32)[:, None]
-        squares = []
-        for previous, current, target in (batch.unbind(1) for batch in windows):
-            parts = torch.stack([current - previous, self._detail(current), target - current], 1)
-            squares.append((parts.square() * weights).mean((3, 4)))
-        typical = torch.cat(squares).mean(0).sqrt()
-        tendency, detail, change = torch.where(typical > 1e-5 * scale, typical, scale)
-        self.mean[:, 0, 0], self.scale[:, 0, 0] = mean[:inputs], scale[:inputs]
-        self.tendency_scale[:, 0, 0], self.detail_scale[:, 0, 0] = tendency[:inputs], detail[:inputs]
-        self.target_mean[:, 0] = mean[targets]
-        self.output_scale[:, 0] = torch.where(torch.tensor(self._sources()) >= 0, change[targets], scale[targets])
-        self.static[:] = _standardised(static)
-        if task.truth_grid and task.truth_static:
-            # What the fine fields add to the coarse grid's view of them: a valley, an island.
-            coarse = regrid(truth_static, task.truth_grid, task.grid)
-            added = truth_static - regrid(coarse, task.grid, task.truth_grid)
-            self.query_fields[:] = _standardised(np.concatenate([truth_static, added]))
+    @property
+    def device(self) -> torch.device:
+        return self.target_mean.device
 
-    def queries(self, lat_deg: np.ndarray, lon_deg: np.ndarray) -> Queries:
-        queries = Queries.at(self.task.grid, lat_deg, lon_deg, self.mean.device)
-        if not (self.task.truth_grid and self.task.truth_static):
-            return queries
-        taps = Taps.at(self.task.truth_grid, lat_deg, lon_deg, LINEAR, self.mean.device)
-        return queries._replace(fields=taps.interpolate(slot_table(self.query_fields[None]))[0].T)
+    def queries(self, lat_deg: np.ndarray, lon_deg: np.ndarray, elevation_m: np.ndarray | None = None) -> Queries:
+        queries = Queries.at(self.task.grid, lat_deg, lon_deg, self.device)
+        return self.ground.describe(queries, lat_deg, lon_deg, elevation_m) if self.ground else queries
 
-    def encode(self, states: States) -> Encoded:
-        current = states.fields[:, 1]
+    def output_scale(self, seconds: Tensor) -> Tensor:
+        """(batch, targets, 1): the typical size of what is predicted, at each sample's lead."""
+        return self.output_scales[((seconds[:, 2:] - seconds[:, 1:2]).abs() - self.leads_s).abs().argmin(1)]
+
+    def encode(self, states: States, turn: Tensor | None = None) -> Encoded:
+        views, current, latents = self.viewer(states), states.fields[:, 1], []
+        for seen in [None, self.mirrored] if turn is None and self.config.mirror else [turn]:
+            turned = views if seen is None else tuple(self.turns.maps(view, self.map_signs, seen) for view in views)
+            with self._precision():
+                latents.append((self.operator.encode(turned), seen))
         base = [
-            current[:, source] - mean if source >= 0 else torch.zeros_like(current[:, 0])
-            for source, mean in zip(self._sources(), self.target_mean, strict=True)
+            torch.zeros_like(current[:, 0]) if source is None else current[:, source] - mean
+            for source, mean in zip(self.sources, self.target_mean, strict=True)
         ]
-        return Encoded(self.operator.encode(self._views(states)), slot_table(torch.stack(base, 1)))
+        return Encoded(latents, slot_table(torch.stack(base, 1)), states.seconds)
 
     def decode(self, encoded: Encoded, queries: Queries) -> Tensor:
         """Physical (batch, targets, queries)."""
-        output = self.operator.decode(encoded.latent, queries).float() * self.output_scale
-        return output + queries.interpolation.interpolate(encoded.base) + self.target_mean
+        scale = self.output_scale(encoded.seconds) / len(encoded.latents)
+        values = queries.interpolation.interpolate(encoded.base)
+        for latent, turn in encoded.latents:
+            turned = queries if turn is None else self.turns.queries(queries, turn)
+            with self._precision():
+                output = self.operator.decode(latent, turned).float()
+            values = torch.addcmul(values, output, scale if turn is None else scale * self.target_signs[turn])
+        if self.ground:
+            values = values + self.ground.offset(encoded.seconds[:, 2], queries)
+        values = values + self.target_mean
+        return values if self.training else values.maximum(self.floors)
 
-    def forward(self, states: States, queries: Queries) -> Tensor:
-        return self.decode(self.encode(states), queries)
+    def forward(self, states: States, queries: Queries, turn: Tensor | None = None) -> Tensor:
+        return self.decode(self.encode(states, turn), queries)
 
-    def _sources(self) -> list[int]:
-        """For each target, the input whose change is predicted, or -1 where the field itself is."""
-        changing = self.task.changing if self.config.output == "change" else ()
-        return [changing.index(name) if name in changing else -1 for name in self.task.targets]
-
-    def _detail(self, fields: Tensor) -> Tensor:
-        """The fields less their local mean: the part that moves with the weather, not with the season."""
-        around = self.halo(fields.permute(0, 2, 3, 1)).permute(0, 3, 1, 2)
-        return fields - functional.avg_pool2d(around, 3, 1)
-
-    def _modes(self, standard: Tensor, imfs: Tensor) -> Tensor:
-        """What joins each state in the encoder E of section 4.1: (batch, 2, maps, rows, columns)."""
-        if self.scattering is None:
-            gain = _IMF_GAIN if self.config.slots == "anchored" else 1
-            return imfs[:, :, :, : self.config.imfs].flatten(2, 3).float() * gain
-        rows, columns = ((torch.arange(size) // 2).clamp(max=size // 2 - 1) for size in self.task.grid.shape)
-        return self.scattering(standard)[..., 1:, :, :].flatten(2, 3)[..., rows, :][..., columns]
-
-    def _views(self, states: States) -> Views:
-        previous, current = states.fields.unbind(1)
-        standard = (states.fields - self.mean) / self.scale
-        modes = self._modes(standard, states.imfs)
-        static = self.static.expand(len(current), -1, -1, -1)
-        if self.config.states == "apart":
-            return tuple(torch.cat([modes[:, n], standard[:, n], static], 1) for n in (1, 0))
-        task = self.task
-        sun = sun_maps(states.seconds, task.grid, task.step_s, task.lead_s)
-        place = np.broadcast_to(_place_maps(task.grid), (len(current), _PLACE_MAPS, *task.grid.shape))
-        maps = [
-            standard[:, 1],
-            (current - previous) / self.tendency_scale,
-            self._detail(current) / self.detail_scale,
-            modes.flatten(1, 2),
-            static,
-            torch.from_numpy(np.concatenate([sun, place], 1)).to(current.device),
-        ]
-        return (torch.cat(maps, 1),)
+    def _precision(self) -> torch.autocast:
+        enabled = self.mixed_precision and self.training
+        return torch.autocast(self.device.type, torch.bfloat16, enabled=enabled, cache_enabled=False)
 
 
 def count_parameters(run: RunManifest) -> int:
@@ -200,17 +127,3 @@ def count_parameters(run: RunManifest) -> int:
             "Use fewer inputs, a coarser scale, or a smaller width in a --config file."
         )
     return count
-
-
-def _standardised(maps: np.ndarray) -> Tensor:
-    deviations = maps - maps.mean((1, 2), np.float64, keepdims=True)
-    std = deviations.std((1, 2), keepdims=True)
-    return torch.from_numpy(deviations / np.where(std > 0, std, 1))
-
-
-@lru_cache(maxsize=4)
-def _place_maps(grid: Grid) -> np.ndarray:
-    """North to south, distance from the equator, and in a region west to east."""
-    rows, columns = np.meshgrid(*(np.linspace(-1, 1, count) for count in grid.shape), indexing="ij")
-    cos_lat = np.broadcast_to(np.cos(np.deg2rad(grid.lat))[:, None], grid.shape)
-    return np.stack([1.5 * np.sin(rows * np.pi / 2), 3 * cos_lat - 2, columns * (not grid.wraps)], dtype=np.float32)

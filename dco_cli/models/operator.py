@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 from torch import Tensor, nn
 
@@ -24,6 +24,7 @@ class Sizes:
     outputs: int
     query_fields: int = 0
     modes: int = 0  # those of a view's channels that are IMFs, or their stand-in
+    has_truth: bool = False  # whether it trains between its grid's points too
 
     @property
     def all_channels(self) -> int:
@@ -44,6 +45,10 @@ class Operator(nn.Module, ABC):
     @classmethod
     def defaults(cls, model: dict[str, Any], has_truth: bool) -> Settings:
         """The settings that suit this operator, given those that the preset and the user chose."""
+        return {}
+
+    def named_axes(self) -> dict[str, tuple[Literal["maps", "targets"], int]]:
+        """Each parameter with an axis that runs through the maps or the targets, if no others depend on the data."""
         return {}
 
     @abstractmethod

@@ -47,7 +47,7 @@ def _stability(study: Study, part: Part, preset: str, table: pd.DataFrame) -> Fi
 def _maps(study: Study, part: Part, preset: str) -> Figure:
     """The last test forecast. Zero-shot maps show the fields, to be searched for seams; the others show errors."""
     data, scorer = study.data, study.scorer(part.scale, part.leads[0])
-    grid, window = scorer.truth.grid, scorer.windows[-1:]
+    grid, window = scorer.truth.grid, scorer.windows[part.leads[0]][-1:]
     channels = data.manifest.channels(data.manifest.targets[:_MOST_CHANNELS])
     experiments = [Experiment(v, part.leads[0], False, 0) for v in part.variants if v.preset == preset]
     finished = [experiment for experiment in experiments if study.results.get(experiment.name)]

@@ -23,6 +23,7 @@ from dco_cli.study.truths import Truths
 from dco_cli.times import format_duration
 from dco_cli.training.loop import DivergedError
 from dco_cli.training.settings import complete
+from dco_cli.training.team import Team
 from dco_cli.training.train import train
 from dco_cli.workspace import Workspace
 
@@ -71,13 +72,13 @@ class Study:
 
     def scorer(self, scale: Scale, lead: timedelta) -> Scorer:
         if (scale, lead) not in self._scorers:
-            self._scorers[scale, lead] = Scorer(self.data, self.truths.open(scale, self.folder), "test", lead)
+            self._scorers[scale, lead] = Scorer(self.data, self.truths.open(scale, self.folder), "test", [lead])
         return self._scorers[scale, lead]
 
     def baselines(self, scale: Scale, lead: timedelta) -> Result:
         name = f"baselines-{scale}-{format_duration(lead)}"
         if not (result := self.results.get(name)):
-            terms = self.scorer(scale, lead).terms({})
+            terms = self.scorer(scale, lead).baseline_terms(lead)
             result = Result(squares={scale: {label: held[..., 0].tolist() for label, held in terms.items()}})
             self.results.put(name, result)
         return result
@@ -137,7 +138,9 @@ class Study:
 
     def _default_rate(self, variant: Variant) -> float:
         chosen = merged({"model": variant.settings})
-        return complete(chosen, self.data, len(self.data.times), False, torch.device("cpu")).training.learning_rate
+        return complete(
+            chosen, self.data, len(self.data.times), False, Team(torch.device("cpu"))
+        ).training.learning_rate
 
     def _try_rate(self, name: str) -> None:
         variant = self.trials[name]
@@ -168,11 +171,11 @@ class Study:
             run = self._train(experiment.name, experiment, budget, rate)
         except DivergedError:
             run = self._train(experiment.name, experiment, budget, rate / 3)
-        result = Result.of(run)
+        result, lead = Result.of(run), experiment.lead
         result.squares = {
             scale: {
                 label: held[..., 0].tolist()
-                for label, held in self.scorer(scale, experiment.lead).terms({"": run}, baselines=False).items()
+                for label, held in self.scorer(scale, lead).run_terms(run, [lead])[lead].items()
             }
             for scale in self.experiments[experiment]
         }

@@ -80,7 +80,7 @@ def measured(study: Study) -> pd.DataFrame:
                     "grid": str(scorer.truth.grid),
                     "lead_hours": lead / timedelta(hours=1),
                     "forecasts": len(pooled),
-                    "valid_times": scorer.valid_times,
+                    "valid_times": scorer.valid_times(lead),
                     "preset": row.preset,
                     "model": row.model,
                     "channel": channel.name,

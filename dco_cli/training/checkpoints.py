@@ -15,6 +15,7 @@ from dco_cli.disk import staged
 from dco_cli.errors import DcoError
 from dco_cli.manifests import Validation
 from dco_cli.models.forecaster import Forecaster
+from dco_cli.training.muon import Muon, suits_muon
 
 CHECKPOINT = "checkpoint.safetensors"
 
@@ -51,19 +52,32 @@ class TrainingState:
         self.average = copy.deepcopy(model).eval().requires_grad_(False)
         self.best: dict[str, Tensor] = {}
         self.history = History()
+        matrices = [p for p in model.parameters() if config.optimiser == "muon" and suits_muon(p)]
+        others = [p for p in model.parameters() if not any(p is matrix for matrix in matrices)]
         groups = [
-            {"params": [p for p in model.parameters() if p.ndim > 1], "weight_decay": config.weight_decay},
-            {"params": [p for p in model.parameters() if p.ndim <= 1], "weight_decay": 0.0},
+            {"params": [p for p in others if p.ndim > 1], "weight_decay": config.weight_decay},
+            {"params": [p for p in others if p.ndim <= 1], "weight_decay": 0.0},
         ]
-        is_real = not any(parameter.is_complex() for parameter in model.parameters())
-        self.optimiser = torch.optim.AdamW(groups, config.learning_rate, betas=(0.9, 0.98), fused=is_real)
+        # A tensor, so that a CUDA graph sees it change.
+        rate, on_card = torch.zeros((), device=model.device), model.device.type == "cuda"
+        is_real = not any(parameter.is_complex() for parameter in others)
+        self.optimisers: list[torch.optim.Optimizer]
+        self.optimisers = [torch.optim.AdamW(groups, rate, betas=(0.9, 0.98), fused=is_real, capturable=on_card)]
+        if matrices:
+            dtype = torch.bfloat16 if model.mixed_precision else torch.float32
+            self.optimisers.append(Muon(matrices, rate, config.weight_decay, dtype))
+        self._rate = rate
+
+    def set_learning_rate(self, rate: float) -> None:
+        self._rate.fill_(rate)
 
     def keep_as_best(self) -> None:
         self.best = {name: tensor.to("cpu", copy=True) for name, tensor in self.average.state_dict().items()}
 
     def save(self, folder: Path) -> None:
         parts = {"model": self.model.state_dict(), "average": self.average.state_dict(), "best": self.best}
-        parts |= {f"optimiser{index}": state for index, state in self.optimiser.state_dict()["state"].items()}
+        for number, optimiser in enumerate(self.optimisers):
+            parts |= {f"{number}:{index}": state for index, state in optimiser.state_dict()["state"].items()}
         tensors = {f"{part}/{name}": tensor for part, held in parts.items() for name, tensor in held.items()}
         save_tensors(tensors, folder / CHECKPOINT, {"history": self.history.model_dump_json()})
 
@@ -81,8 +95,11 @@ class TrainingState:
         except (SafetensorError, RuntimeError, KeyError):
             raise DcoError(f"{path} is damaged. Train again from the start, with --overwrite.") from None
         self.best = parts.pop("best", {})
-        state = {int(part.removeprefix("optimiser")): held for part, held in parts.items()}
-        self.optimiser.load_state_dict(self.optimiser.state_dict() | {"state": state})
+        for number, optimiser in enumerate(self.optimisers):
+            state = {int(part[2:]): held for part, held in parts.items() if part.startswith(f"{number}:")}
+            optimiser.load_state_dict(optimiser.state_dict() | {"state": state})
+            for group in optimiser.param_groups:
+                group["lr"] = self._rate  # loading made a copy
 
 
 def save_tensors(tensors: dict[str, Tensor], path: Path, metadata: dict[str, str] | None = None) -> None:

@@ -5,7 +5,7 @@ from datetime import timedelta
 from dco_cli.config import Settings
 from dco_cli.errors import DcoError, listing
 from dco_cli.manifests import RunManifest
-from dco_cli.times import format_duration
+from dco_cli.times import format_leads
 from dco_cli.workspace import MANIFEST, Location, Workspace
 
 
@@ -22,7 +22,7 @@ def resumable_name(space: Workspace, name: str | None) -> str:
 
 
 def require_unchanged(
-    name: str, run: RunManifest, chosen: Settings, lead: timedelta | None, truth: Location | None
+    name: str, run: RunManifest, chosen: Settings, leads: list[timedelta] | None, truth: Location | None
 ) -> None:
     held = run.config.model_dump()
     changes = [
@@ -31,8 +31,8 @@ def require_unchanged(
         for key, value in values.items()
         if value is not None and value != held[section][key]
     ]
-    if lead not in (None, run.lead):
-        changes.append(f"a lead of {format_duration(run.lead)}")
+    if leads not in (None, run.leads):
+        changes.append(f"a lead of {format_leads(run.leads)}")
     if truth and not run.truth:
         changes.append("no --truth")
     if changes:

@@ -1,7 +1,8 @@
 """The one crossing from stored arrays to training tensors."""
 
-from collections.abc import Iterator
+from collections.abc import Sequence
 from datetime import timedelta
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -9,56 +10,106 @@ from torch import Tensor
 
 from dco_cli.data.dataset import DataSet
 from dco_cli.data.splits import Split
-from dco_cli.data.store import blocks
+from dco_cli.data.store import block_length, blocks
 from dco_cli.data.truth import truth_positions
-from dco_cli.data.windows import spread
+from dco_cli.data.windows import find_windows, spread
 from dco_cli.emd.cache import Records, ensure_cache
-from dco_cli.models.forecaster import States
+from dco_cli.models.task import States
+
+_CARD_SHARE = 0.6  # of a card's free memory; the rest is for the model
+
+
+class Batch(NamedTuple):
+    fields: Tensor
+    imfs: Tensor
+    seconds: Tensor
+    truth: Tensor  # (batch, targets, points)
+
+    @property
+    def states(self) -> States:
+        return States(self.fields, self.imfs, self.seconds)
 
 
 class Samples:
     """One period's windows, read from the feature cache as they are needed, so they need not fit in memory."""
 
     def __init__(
-        self, data: DataSet, truth: DataSet | None, split: Split, lead: timedelta, imfs: int, most: int | None = None
+        self,
+        data: DataSet,
+        truth: DataSet | None,
+        split: Split,
+        leads: Sequence[timedelta],
+        imfs: int,
+        most: int | None = None,
     ) -> None:
-        windows = data.windows(split, lead)
-        self.windows = spread(windows, most or len(windows))
-        self.grid = (truth or data).grid
-        self._answers = truth_positions(data, truth, self.windows) if truth else self.windows[:, 2]
-        self._seconds = data.times.astype(np.int64)
-        self._inputs = len(data.manifest.changing_inputs)
-        self._targets, self._answer_targets = (
+        self.data, self.truth, self.grid = data, truth, (truth or data).grid
+        self.seconds = data.times.astype(np.int64).astype(float)
+        found = [data.windows(split, lead) for lead in leads]
+        self.by_lead = [spread(windows, -(-most // len(leads))) if most else windows for windows in found]
+        self.windows = np.concatenate(self.by_lead)
+        truth_positions(data, truth or data, self.windows)
+        # The same with time running backwards.
+        period, step = data.period(split), data.manifest.step
+        backwards = np.concatenate([find_windows(data.times[period], -step, -lead) for lead in leads]) + period.start
+        self.reversed_windows = backwards[np.isin(data.times[backwards[:, 2]], (truth or data).times)]
+
+        self._in_truth = np.searchsorted((truth or data).times, data.times)
+        self._inputs, self._imf_count = len(data.manifest.changing_inputs), imfs
+        self._targets, self._true_targets = (
             held.manifest.columns(data.manifest.targets) for held in (data, truth or data)
         )
         cache = ensure_cache(data, imfs)
         self._states = Records(cache / "states.npy")
         self._imfs = Records(cache / "imfs.npy") if imfs else None
         self._truth = Records(ensure_cache(truth, 0) / "states.npy") if truth else self._states
+        self._on_card: list[Tensor] = []
 
     def __len__(self) -> int:
         return len(self.windows)
 
-    def batch(self, index: np.ndarray | slice, device: torch.device) -> tuple[States, Tensor]:
-        """The inputs, and the true (batch, targets, points)."""
-        pairs = self.windows[index, :2]
-        fields = self._states.read(pairs)[:, :, : self._inputs]
-        imfs = self._imfs.read(pairs) if self._imfs else fields[:, :, :, None][:, :, :, :0]
-        truth = self._truth.read(self._answers[index])[:, self._answer_targets]
-        tensors = [torch.from_numpy(array).to(device) for array in (fields, imfs, truth)]
-        return States(tensors[0], tensors[1], self._seconds[pairs[:, 1]]), tensors[2].flatten(2)
+    def states(self, positions: np.ndarray) -> np.ndarray:
+        """(*positions.shape, changing channels, rows, columns)"""
+        return self._states.read(positions)
 
-    def current_targets(self, index: slice) -> np.ndarray:
-        """The targets at time t, on the model's grid: the forecast of persistence."""
-        return self._states.read(self.windows[index, 1])[:, self._targets]
+    def targets(self, positions: np.ndarray) -> np.ndarray:
+        return self.states(positions)[..., self._targets, :, :]
 
-    def shuffled(self, seed: int, step: int, size: int) -> np.ndarray:
-        """A step's windows. They depend on nothing but the arguments, so a resumed run draws the same."""
-        epochs, ranks = np.divmod(np.arange(step * size, (step + 1) * size), len(self))
-        orders = {e: np.random.default_rng([seed, e]).permutation(len(self)) for e in set(epochs.tolist())}
-        return np.array([orders[epoch][rank] for epoch, rank in zip(epochs, ranks, strict=True)])
+    def true_targets(self, positions: np.ndarray) -> np.ndarray:
+        """The same on the truth's grid."""
+        return self._truth.read(self._in_truth[positions])[..., self._true_targets, :, :]
 
-    def whole_windows(self, most: int, size: int) -> Iterator[Tensor]:
-        """Batches of (batch, 3, changing channels, rows, columns)."""
-        chosen = spread(self.windows, most)
-        return (torch.from_numpy(self._states.read(chosen[batch])) for batch in blocks(len(chosen), size))
+    def _read(self, inputs: np.ndarray, answers: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        fields = self.states(inputs)[..., : self._inputs, :, :]
+        imfs = self._imfs.read(inputs) if self._imfs else fields[..., None, :, :]
+        return fields, imfs[..., : self._imf_count, :, :], self.true_targets(answers)
+
+    def keep_on(self, device: torch.device) -> bool:
+        """Copy the training period to a card, if it fits there."""
+        count, answers = self.windows.max() + 1, np.r_[self.windows[:, 2], self.reversed_windows[:, 2]]
+        sample = self._read(answers[:1], answers[:1])
+        needed_bytes = count * sum(array.nbytes for array in sample)
+        if device.type != "cuda" or needed_bytes > _CARD_SHARE * torch.cuda.mem_get_info(device)[0]:
+            return False
+        count = max(count, self.reversed_windows.max(initial=0) + 1)
+        held = [torch.from_numpy(array).new_empty(count, *array.shape[1:], device=device) for array in sample]
+        for block in blocks(count, block_length(2 * self._inputs, self.grid)):
+            positions = np.arange(count)[block]
+            arrays = self._read(positions, np.where(np.isin(positions, answers), positions, answers[0]))
+            for tensor, array in zip(held, arrays, strict=True):
+                tensor[block] = torch.from_numpy(array)
+        self._on_card = held
+        return True
+
+    def batch(self, windows: np.ndarray, device: torch.device) -> Batch:
+        if self._on_card:
+            at = _sent(windows, device)
+            fields, imfs, truth = self._on_card[0][at[:, :2]], self._on_card[1][at[:, :2]], self._on_card[2][at[:, 2]]
+        else:
+            fields, imfs, truth = (_sent(array, device) for array in self._read(windows[:, :2], windows[:, 2]))
+        return Batch(fields, imfs, _sent(self.seconds[windows], device), truth.flatten(2))
+
+
+def _sent(array: np.ndarray, device: torch.device) -> Tensor:
+    """From pinned memory, so that nothing waits for the copy."""
+    tensor = torch.from_numpy(array)
+    return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor

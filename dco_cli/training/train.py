@@ -1,7 +1,5 @@
 """From a data set to a finished run."""
 
-import math
-import shutil
 from collections.abc import Mapping
 from datetime import timedelta
 from pathlib import Path
@@ -13,30 +11,27 @@ import torch
 from dco_cli.config import Settings, checked, merged, read_settings
 from dco_cli.data.dataset import DataSet
 from dco_cli.data.truth import truth_positions
-from dco_cli.devices import choose_device
-from dco_cli.disk import move_into_place, require_room, staged
+from dco_cli.disk import move_into_place
 from dco_cli.emd import SIFTS
 from dco_cli.errors import DcoError
 from dco_cli.manifests import RunManifest
-from dco_cli.models.forecaster import Forecaster, Task, count_parameters
+from dco_cli.models.forecaster import count_parameters
 from dco_cli.progress import log
-from dco_cli.runs import EXAMPLE_INPUT, LOG, WEIGHTS
-from dco_cli.times import format_duration, parse_duration
-from dco_cli.training.checkpoints import CHECKPOINT, TrainingState, save_tensors
-from dco_cli.training.loop import fit
+from dco_cli.times import Leads, format_duration, parse_leads
+from dco_cli.training.checkpoints import CHECKPOINT
+from dco_cli.training.inheritance import inherited_settings
+from dco_cli.training.job import Job
 from dco_cli.training.resuming import require_unchanged, resumable_name
-from dco_cli.training.samples import Samples
 from dco_cli.training.settings import complete
+from dco_cli.training.team import Team
 from dco_cli.workspace import Location, Workspace
-
-_VALIDATION_POINTS = 300_000
 
 
 def train(
     data: Location | None = None,
     *,
     model: str | None = None,
-    lead: str | timedelta | None = None,
+    lead: Leads | None = None,
     name: str | None = None,
     preset: str | None = None,
     steps: int | None = None,
@@ -45,6 +40,7 @@ def train(
     device: str = "auto",
     config: Location | Mapping[str, Mapping[str, Any]] | None = None,
     truth: Location | None = None,
+    init: Location | None = None,
     resume: bool = False,
     overwrite: bool = False,
     workdir: Location | None = None,
@@ -63,114 +59,87 @@ def train(
         from_file["training"] = from_file.get("training", {}) | {"steps": None, "minutes": None}
     chosen = merged(from_file, given)
     checked(chosen, "The command")
-    duration = None if lead is None else parse_duration(lead)
-    hardware, space = choose_device(device), Workspace(workdir)
+    leads = None if lead is None else parse_leads(lead)
+    team, space, parent = Team.join(device), Workspace(workdir), None
+    if not team.leads:
+        return _follow(team)
     if resume:
         name = resumable_name(space, name)
         finished = name not in space.runs.unfinished()
         manifest = RunManifest.load(space.runs.path(name) if finished else space.runs.partial(name))
         dataset = DataSet.matching(manifest.data, data, workdir, manifest.data_name)
         fine = DataSet.matching(manifest.truth, truth, workdir, str(manifest.truth_name)) if manifest.truth else None
-        require_unchanged(name, manifest, chosen, duration, truth)
+        require_unchanged(name, manifest, chosen, leads, truth)
         if finished:
             log.info(f"The run {name} is already finished.")
-            return space.runs.path(name)
+            return team.from_leader(space.runs.path(name))
     else:
         dataset = DataSet.find(data, workdir)
         fine = None if truth is None else DataSet.find(truth, workdir)
-        manifest = _new_manifest(dataset, fine, duration or dataset.manifest.step, chosen, hardware)
-        settings = manifest.config.model
-        stem = [dataset.name, settings.name, settings.preset, format_duration(manifest.lead)]
-        name = name or space.runs.free_name("-".join(w for w in stem if w != "default"), resumable=True)
+        if init is not None:
+            parent = space.runs.find(init).resolve()
+            chosen = inherited_settings(RunManifest.load(parent), parent.name, chosen)
+        manifest = new_manifest(dataset, fine, leads or [dataset.manifest.step], chosen, parent, team)
+        name = name or space.runs.free_name(_stem(manifest), resumable=True)
 
-    with space.runs.claim(name) as folder, torch.random.fork_rng([hardware] if hardware.type == "cuda" else []):
+    with space.runs.claim(name) as folder:
         if not resume and not overwrite:
             space.runs.require_free(name)
             if folder.exists():
                 raise DcoError(
                     f"The run '{name}' was started before. Go on with --resume, or start again with --overwrite."
                 )
-        try:
-            _run(name, folder, manifest, dataset, fine, hardware, resume)
-        except KeyboardInterrupt:
-            if (folder / CHECKPOINT).exists():
-                log.warning(f"Stopped, with a checkpoint from which {name} can be resumed.")
-            raise
-        except torch.OutOfMemoryError:
-            raise DcoError(f"{hardware} ran out of memory. Lower batch_size or width in a --config file.") from None
+        job = Job(name, folder, manifest, dataset.path, fine.path if fine else None, parent, resume)
+        _work(team.from_leader(job), team)
         move_into_place(folder, space.runs.path(name))
         (space.runs.path(name) / CHECKPOINT).unlink(missing_ok=True)
-    return space.runs.path(name)
+    return team.from_leader(space.runs.path(name))
 
 
-def _new_manifest(
-    data: DataSet, truth: DataSet | None, lead: timedelta, chosen: Settings, device: torch.device
+def _follow(team: Team) -> Path:
+    """The leader sends the job, unless it is done already, and then the finished run's folder."""
+    while isinstance(order := team.from_leader(Path()), Job):
+        _work(order, team)
+    return order
+
+
+def _work(job: Job, team: Team) -> None:
+    cards = [team.device] if team.device.type == "cuda" else []
+    try:
+        with torch.random.fork_rng(cards), torch.cuda.device(cards[0] if cards else -1):
+            job.carry_out(team)
+    except KeyboardInterrupt:
+        if (job.folder / CHECKPOINT).exists():
+            log.warning(f"Stopped, with a checkpoint from which {job.name} can be resumed.")
+        raise
+    except torch.OutOfMemoryError:
+        raise DcoError(f"{team.device} ran out of memory. Lower batch_size or width in a --config file.") from None
+
+
+def _stem(run: RunManifest) -> str:
+    ends = dict.fromkeys(format_duration(run.leads[index]) for index in (0, -1))
+    words = [run.data_name, run.config.model.name, run.config.model.preset, *ends]
+    return "-".join(word for word in words if word != "default")
+
+
+def new_manifest(
+    data: DataSet, truth: DataSet | None, leads: list[timedelta], chosen: Settings, parent: Path | None, team: Team
 ) -> RunManifest:
-    training, validation = data.windows("train", lead), data.windows("val", lead)
+    training, validation = ([data.windows(split, lead) for lead in leads] for split in ("train", "val"))
     if truth and not truth.grid.covers(data.grid):
         raise DcoError(f"To learn from it, the truth ({truth.grid}) must cover the data set's grid ({data.grid}).")
     if truth:
-        truth_positions(data, truth, np.concatenate([training, validation]))
+        truth_positions(data, truth, np.concatenate(training + validation))
     manifest = RunManifest(
         data_name=data.name,
         data=data.manifest,
         truth_name=truth.name if truth else None,
         truth=truth.manifest if truth else None,
-        lead=lead,
-        config=complete(chosen, data, len(training), truth is not None, device),
+        leads=leads,
+        init=parent.name if parent else None,
+        config=complete(chosen, data, len(training[0]), truth is not None, team),
         sifts=SIFTS,
-        device=device.type,
+        device=team.device.type,
     )
     parameters = count_parameters(manifest)
     return manifest.model_copy(update={"parameters": parameters})
-
-
-def _run(
-    name: str,
-    folder: Path,
-    manifest: RunManifest,
-    data: DataSet,
-    truth: DataSet | None,
-    device: torch.device,
-    resume: bool,
-) -> None:
-    config, task = manifest.config, Task.of(manifest)
-    training = Samples(data, truth, "train", manifest.lead, config.model.imfs)
-    # Validation, twenty times over, must not eat a short budget.
-    affordable = 16 * (config.training.minutes or math.inf), (config.training.steps or math.inf) / 10
-    most = max(32, int(min(_VALIDATION_POINTS / training.grid.size, *affordable)))
-    validation = Samples(data, truth, "val", manifest.lead, config.model.imfs, most)
-    # Two checkpoints at once, each of the weights, their average, its best, and Adam's two moments.
-    require_room(folder, 2 * 5 * 4 * manifest.parameters, "Checkpointing this model")
-    torch.manual_seed(config.training.seed)
-    model = Forecaster(config.model, task)
-    windows = training.whole_windows(256, config.training.batch_size)
-    model.calibrate(manifest, data.read(task.static), (truth or data).read(task.truth_static), windows)
-    state = TrainingState(model.to(device), config.training)
-    if not resume:
-        shutil.rmtree(folder, ignore_errors=True)
-        with staged(folder) as aside:
-            aside.mkdir()
-            manifest.save(aside)
-    elif (folder / CHECKPOINT).exists():
-        state.load(folder)
-    else:
-        log.warning(f"{name} was stopped before its first checkpoint, so it starts again.")
-    budget = [f"{config.training.steps} steps"] if config.training.steps else []
-    budget += [f"{config.training.minutes:g} minutes"] if config.training.minutes else []
-    log.info(
-        f"Training {name} on {device}{f', from step {state.history.step}' if resume else ''}: "
-        f"{manifest.parameters:,} parameters, {config.model.imfs} IMFs, {len(training)} windows, "
-        f"for {' or '.join(budget)}."
-    )
-    if model.operator.notice:
-        log.warning(model.operator.notice)
-    fit(state, config.training, training, validation, folder)
-
-    history = state.history
-    save_tensors(state.best, folder / WEIGHTS)
-    history.write_csv(folder / LOG)
-    example = data.to_xarray()[list(task.changing)].isel(time=validation.windows[-1, :2])
-    example.drop_encoding().to_netcdf(folder / EXAMPLE_INPUT, engine="netcdf4")
-    ending = {"steps_done": history.step, "seconds": history.seconds, "best": history.best}
-    manifest.model_copy(update=ending).save(folder)

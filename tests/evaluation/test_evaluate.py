@@ -81,7 +81,7 @@ def test_the_linear_baseline_stays_sound_on_many_collinear_inputs():
     for index in range(30):
         fields[f"mix{index}x"] = (fields.z500 / 800 + np.sin(index) * fields.t850).drop_attrs()
     data, lead = DataSet(dco_cli.prepare(fields, scale="native", targets="z500,t850")), timedelta(hours=12)
-    terms = Scorer(data, data, "test", lead).terms({})
+    terms = Scorer(data, data, "test", [lead]).baseline_terms(lead)
     assert (terms["linear regression"][..., 0].mean(0) < 0.01 * terms["persistence"][..., 0].mean(0)).all()
 
 

@@ -5,11 +5,11 @@ from scipy.interpolate import BSpline
 
 from dco_cli.data.grid import Grid
 from dco_cli.models.coupling import couple_all, couple_near
-from dco_cli.models.layers import Halo
 from dco_cli.models.location import RbfFeatures, grid_units
 from dco_cli.models.queries import Queries
+from dco_cli.models.sphere import Halo
 from dco_cli.models.sun import sun_height
-from dco_cli.training.loop import weighted_mse
+from dco_cli.training.step import weighted_mse
 from tests.weather import GLOBE
 
 
@@ -71,6 +71,7 @@ def test_the_halo_continues_round_the_sphere(grid):
 
 def test_the_sun_is_overhead_on_the_tropic_at_noon_of_the_solstice():
     grid = Grid.of([-80, 0, 23.44], [0, 90, 180, 270])
-    height = sun_height(np.array(["2021-06-21T06"], "datetime64[s]").astype(np.int64), grid)[0]
+    seconds = torch.tensor(np.datetime64("2021-06-21T06", "s").astype(float))
+    height = sun_height(seconds, grid_units(grid)).view(grid.shape)
     assert height[2, 1] == pytest.approx(1, abs=1e-3)
     assert height[2, 3] == 0 and not height[0].any()

@@ -47,17 +47,19 @@ def at(run, lat, lon):
     return dco_cli.forecast(run.path / "input.nc", run=run.path, points=points).t850.values.ravel()
 
 
+def first_batch(run, folder):
+    samples = Samples(DataSet.find(workdir=folder), None, "train", run.manifest.leads, 2)
+    return samples.batch(samples.windows[:4], torch.device("cpu"))
+
+
 def test_it_fits_the_travelling_of_waves(trained):
     for name, rmse in trained.best.rmse.items():
         assert rmse < 0.6 * trained.best.persistence_rmse[name]
 
 
 def test_every_parameter_gets_a_gradient(trained, folder):
-    states, truth = Samples(DataSet.find(workdir=folder), None, "train", trained.manifest.lead, 2).batch(
-        slice(4), "cpu"
-    )
-    model = trained.model
-    ((model(states, model.queries(*GLOBE.points())) - truth) / model.output_scale).square().mean().backward()
+    model, batch = trained.model, first_batch(trained, folder)
+    (model(batch.states, model.queries(*GLOBE.points())) - batch.truth).square().mean().backward()
     assert [name for name, p in model.named_parameters() if p.grad is None or not p.grad.any()] == []
 
 
@@ -80,10 +82,10 @@ def test_a_copy_of_the_run_alone_scores_as_it_did_in_training(trained, folder):
 
 def test_in_the_paper_preset_keys_see_only_the_current_state_and_values_only_the_previous(folder):
     run = Run(dco_cli.train(preset="paper", steps=2, workdir=folder), "cpu")
-    states, _ = Samples(DataSet.find(workdir=folder), None, "train", run.manifest.lead, 2).batch(slice(1), "cpu")
-    before = run.model.encode(states).latent
+    states = first_batch(run, folder).states
+    before = run.model.encode(states).latents[0][0]
     for changed, expected in ((0, [True, False]), (1, [False, True])):
         fields = states.fields.clone()
         fields[:, changed] += 100
-        after = run.model.encode(states._replace(fields=fields)).latent
+        after = run.model.encode(states._replace(fields=fields)).latents[0][0]
         assert [torch.equal(old, new) for old, new in zip(before, after, strict=True)] == expected

@@ -9,18 +9,18 @@ import pandas as pd
 import pytest
 import torch
 import xarray as xr
-from safetensors.torch import load_file
 
 import dco_cli
 from dco_cli import DcoError
+from dco_cli.config import checked
 from dco_cli.data.dataset import DataSet
 from dco_cli.data.grid import Grid
-from dco_cli.models.registry import MODELS
 from dco_cli.runs import Run
 from dco_cli.training import loop
+from dco_cli.training.feed import draw
 from dco_cli.training.samples import Samples
 from dco_cli.workspace import Workspace
-from tests.conftest import SMALL
+from tests.training.helpers import interrupt_at, same_weights, train
 from tests.weather import weather
 
 
@@ -29,41 +29,24 @@ def data():
     return dco_cli.prepare(weather(), scale="native", name="waves")
 
 
-def train(**options):
-    return dco_cli.train(**{"config": SMALL, "steps": 20, "device": "cpu"} | options)
-
-
-def same_weights(first, second):
-    one, other = (load_file(run / "weights.safetensors") for run in (first, second))
-    return all(torch.equal(one[name], other[name]) for name in one)
-
-
-def interrupt_at(monkeypatch, step, number=signal.SIGINT):
-    schedule = loop.learning_rate
-
-    def signalling(history, config):
-        if history.step == step:
-            signal.raise_signal(number)
-        return schedule(history, config)
-
-    monkeypatch.setattr(loop, "learning_rate", signalling)
-
-
 def test_target_is_one_lead_after_the_last_input():
     fields = weather()
     counter = (
         (xr.zeros_like(fields.t850) + np.arange(60, dtype="f4")[:, None, None]).drop_attrs().drop_isel(time=[7, 20])
     )
     data = DataSet(dco_cli.prepare(counter.to_dataset(name="counter"), scale="native"))
-    states, truth = Samples(data, None, "train", timedelta(hours=18), 0).batch(slice(None), "cpu")
-    previous, current = states.fields[:, :, 0, 0, 0].T
-    assert (current - previous == 1).all() and (truth[:, 0, 0] - current == 3).all()
-    np.testing.assert_array_equal(states.seconds.astype("datetime64[s]"), fields.time[current.long().numpy()])
+    samples = Samples(data, None, "train", [timedelta(hours=18)], 0)
+    for way, windows in ((1, samples.windows), (-1, samples.reversed_windows)):
+        batch = samples.batch(windows, torch.device("cpu"))
+        counts = torch.cat([batch.fields[:, :, 0, 0, 0], batch.truth[:, :, 0]], 1).long().numpy()
+        assert (np.diff(counts) == [way, 3 * way]).all() and len(counts) > 30 and counts.max() < 43
+        np.testing.assert_array_equal(batch.seconds.long().numpy().astype("datetime64[s]"), fields.time.values[counts])
 
 
 def test_each_epoch_visits_every_window_once(data):
-    samples = Samples(DataSet(data), None, "train", timedelta(hours=6), 0)
-    drawn = np.concatenate([samples.shuffled(0, step, 7) for step in range(12)])
+    samples = Samples(DataSet(data), None, "train", [timedelta(hours=6)], 0)
+    config = checked({"training": {"batch_size": 7}}, "")
+    drawn = np.concatenate([draw(samples, config, step)[0][:, 0] for step in range(12)])
     assert sorted(drawn[:40]) == sorted(drawn[40:80]) == list(range(40))
 
 
@@ -192,12 +175,3 @@ def test_options_win_over_a_config_saved_on_windows(data):
 @pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine without CUDA")
 def test_asking_for_cuda_without_it_is_refused(data, dco):
     assert "finds 0 CUDA devices" in dco("train", "--device", "cuda", fails=True).err
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
-@pytest.mark.parametrize("preset", ["default", "paper"])
-@pytest.mark.parametrize("model", MODELS)
-def test_a_run_trained_on_cuda_forecasts_the_same_on_the_cpu(data, model, preset):
-    run = train(device="cuda", model=model, preset=preset)
-    cuda, cpu = (dco_cli.forecast(run / "input.nc", grid=5, device=device) for device in ("cuda", "cpu"))
-    np.testing.assert_allclose(cuda.t850, cpu.t850, atol=0.02)

@@ -1,0 +1,48 @@
+"""Training steps alone, as `dco train` takes them, with none of its validation or checkpoints."""
+
+import time
+from typing import NamedTuple
+
+import torch
+
+from dco_cli.config import merged
+from dco_cli.data.dataset import DataSet
+from dco_cli.training.feed import feed
+from dco_cli.training.job import new_state
+from dco_cli.training.samples import Samples
+from dco_cli.training.step import Stepper
+from dco_cli.training.team import Team
+from dco_cli.training.train import new_manifest
+
+
+class Pace(NamedTuple):
+    step_s: float
+    waiting_s: float  # for data, in each step
+    start_s: float  # the first steps, with any loading and compiling
+
+
+class Steps:
+    def __init__(self, data: DataSet, device: str, **settings: dict) -> None:
+        team, leads = Team.join(device), [data.manifest.step]
+        self.run = new_manifest(data, None, leads, merged(settings), None, team)
+        self.samples = Samples(data, None, "train", leads, self.run.config.model.imfs)
+        self.state = new_state(self.run, self.samples, team.device)
+        self.learn = Stepper(self.state, self.run.config, data.grid, team)
+        self.batches = feed(self.samples, self.run.config, 0, team)
+
+    def take(self, count: int) -> tuple[float, float]:
+        """The seconds in all, and those spent waiting for data."""
+        started, waiting_s = time.perf_counter(), 0.0
+        for _ in range(count):
+            asked = time.perf_counter()
+            batch = next(self.batches)
+            waiting_s += time.perf_counter() - asked
+            loss = self.learn(*batch, 1e-4)
+            self.state.history.step += 1
+        assert torch.isfinite(loss)  # which also waits for a card
+        return time.perf_counter() - started, waiting_s
+
+    def pace(self, count: int) -> Pace:
+        start_s, _ = self.take(6)
+        seconds, waiting_s = self.take(count)
+        return Pace(seconds / count, waiting_s / count, start_s)

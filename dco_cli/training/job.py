@@ -1,0 +1,99 @@
+"""Carrying out a run whose settings are known, in each process of the team."""
+
+import math
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+
+from dco_cli.data.dataset import DataSet
+from dco_cli.devices import bfloat16_is_fast
+from dco_cli.disk import require_room, staged
+from dco_cli.errors import DcoError
+from dco_cli.manifests import RunManifest
+from dco_cli.models.forecaster import Forecaster
+from dco_cli.models.task import Task
+from dco_cli.progress import log
+from dco_cli.runs import EXAMPLE_INPUT, LOG, WEIGHTS, Run
+from dco_cli.training.calibration import calibrate
+from dco_cli.training.checkpoints import CHECKPOINT, TrainingState, save_tensors
+from dco_cli.training.inheritance import inherit
+from dco_cli.training.loop import fit
+from dco_cli.training.samples import Samples
+from dco_cli.training.team import Team
+
+_VALIDATION_POINTS = 300_000
+
+
+def new_state(run: RunManifest, training: Samples, device: torch.device, parent: Path | None = None) -> TrainingState:
+    settings = run.config.training
+    mixed = bfloat16_is_fast(device) if settings.mixed_precision is None else settings.mixed_precision
+    torch.manual_seed(settings.seed)
+    model = Forecaster(run.config.model, Task.of(run), mixed)
+    if parent:
+        inherit(model, Run(parent, "cpu").model, parent.name)
+    calibrate(model, training)
+    return TrainingState(model.to(device), settings)
+
+
+@dataclass(frozen=True)
+class Job:
+    name: str
+    folder: Path  # for the unfinished run
+    manifest: RunManifest
+    data: Path
+    truth: Path | None
+    parent: Path | None
+    resume: bool
+
+    def carry_out(self, team: Team) -> None:
+        config, folder = self.manifest.config, self.folder
+        if config.training.batch_size % team.size:
+            raise DcoError(f"{team.size} processes cannot share a batch_size of {config.training.batch_size} equally.")
+        data, truth = DataSet(self.data), DataSet(self.truth) if self.truth else None
+        training = Samples(data, truth, "train", self.manifest.leads, config.model.imfs)
+        # Validation, twenty times over, must not eat a short budget.
+        affordable = 16 * (config.training.minutes or math.inf), (config.training.steps or math.inf) / 10
+        most = max(32, int(min(_VALIDATION_POINTS / training.grid.size, *affordable)))
+        validation = Samples(data, truth, "val", self.manifest.leads, config.model.imfs, most)
+        # Two checkpoints at once, each of the weights, their average, its best, and Adam's two moments.
+        require_room(folder, 2 * 5 * 4 * self.manifest.parameters, "Checkpointing this model")
+        state = new_state(self.manifest, training, team.device, self.parent)
+        if self.resume and (folder / CHECKPOINT).exists():
+            state.load(folder)
+        elif self.resume:
+            log.warning(f"{self.name} was stopped before its first checkpoint, so it starts again.")
+        elif team.leads:
+            shutil.rmtree(folder, ignore_errors=True)
+            with staged(folder) as aside:
+                aside.mkdir()
+                self.manifest.save(aside)
+                if self.parent:
+                    state.save(aside)  # so that resuming never needs the parent
+        self._announce(state, len(training), team)
+        fit(state, config, training, validation, folder, team)
+        if team.leads:
+            self._finish(state, validation)
+
+    def _announce(self, state: TrainingState, windows: int, team: Team) -> None:
+        config = self.manifest.config
+        budget = [f"{config.training.steps} steps"] if config.training.steps else []
+        budget += [f"{config.training.minutes:g} minutes"] if config.training.minutes else []
+        where = f"{team.size} {team.device.type} processes" if team.size > 1 else team.device
+        log.info(
+            f"Training {self.name} on {where}{f', from step {state.history.step}' if self.resume else ''}: "
+            f"{self.manifest.parameters:,} parameters, {config.model.imfs} IMFs, {windows} windows, "
+            f"for {' or '.join(budget)}."
+        )
+        if state.model.operator.notice:
+            log.warning(state.model.operator.notice)
+
+    def _finish(self, state: TrainingState, validation: Samples) -> None:
+        history, folder = state.history, self.folder
+        save_tensors(state.best, folder / WEIGHTS)
+        history.write_csv(folder / LOG)
+        example = validation.data.to_xarray()[self.manifest.data.changing_inputs].isel(time=validation.windows[-1, :2])
+        example.drop_encoding().to_netcdf(folder / EXAMPLE_INPUT, engine="netcdf4")
+        ending = {"steps_done": history.step, "seconds": history.seconds, "best": history.best}
+        self.manifest.model_copy(update=ending).save(folder)

@@ -1,0 +1,44 @@
+import signal
+import socket
+import subprocess
+import sys
+
+import torch
+from safetensors.torch import load_file
+
+import dco_cli
+from dco_cli.training import loop
+from tests.conftest import SMALL
+
+
+def train(**options):
+    return dco_cli.train(**{"config": SMALL, "steps": 20, "device": "cpu"} | options)
+
+
+def same_weights(first, second):
+    one, other = (load_file(run / "weights.safetensors") for run in (first, second))
+    return all(torch.equal(one[name], other[name]) for name in one)
+
+
+def interrupt_at(monkeypatch, step, number=signal.SIGINT):
+    schedule = loop.learning_rate
+
+    def signalling(history, config):
+        if history.step == step:
+            signal.raise_signal(number)
+        return schedule(history, config)
+
+    monkeypatch.setattr(loop, "learning_rate", signalling)
+
+
+def torchrun_command(processes, *options):
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        port = listener.getsockname()[1]
+    launcher = ["-m", "torch.distributed.run", f"--nproc-per-node={processes}", "--master-addr=127.0.0.1"]
+    return [sys.executable, *launcher, f"--master-port={port}", "-m", "dco_cli", "train", *options]
+
+
+def torchrun(processes, *options):
+    done = subprocess.run(torchrun_command(processes, *options), capture_output=True, text=True, timeout=200)
+    assert done.returncode == 0, done.stderr
+    return done
