@@ -1,123 +1,180 @@
 """The compiled sift. It gives the IMFs of PyEMD's `EMD(FIXE=sifts)`, conventions at the ends included.
 
-Arrays hold maxima in row 0 and minima in row 1.
+Maxima and minima take turns, so one list of knots holds both envelopes: each has every second knot. A loop
+over that list advances two independent recurrences, which hides their latency, and between neighbouring knots
+the mean of the envelopes is a single cubic.
+
+Indices are unsigned, or count up from 0, which spares numba's test for negative ones and lets loops vectorise.
 """
 
 import numba
 import numpy as np
 
-_compiled = numba.njit(cache=True, nogil=True, error_model="numpy")
+_compiled = numba.njit(cache=True, nogil=True, error_model="numpy", fastmath={"contract"})
 # A remainder with a smaller range or absolute sum is not decomposed further.
 _LEAST_RANGE, _LEAST_SUM = 0.001, 0.005
+_MIRRORED = 4  # knots beyond the extrema at each end, two for each envelope
 
 
 @_compiled
-def _find_extrema(signal: np.ndarray, places: np.ndarray) -> tuple[int, int]:
-    """Fill `places`, and return the counts of maxima and minima."""
-    maxima = minima = ties = 0
-    # No branch here: at the first IMF an extremum comes every few points, unpredictably.
-    for i in range(1, len(signal) - 1):
-        before, after = signal[i] - signal[i - 1], signal[i + 1] - signal[i]
-        places[0, maxima] = places[1, minima] = i
-        maxima += (before > 0) & (after < 0)
-        minima += (before < 0) & (after > 0)
-        ties += before == 0
-    return _find_flat_extrema(signal, places) if ties else (maxima, minima)
+def _mark_extrema(signal: np.ndarray, marks: np.ndarray) -> None:
+    """Set `marks` to 1 at each extremum, and to 0 elsewhere."""
+    has_ties = False
+    marks[0] = marks[len(signal) - 1] = 0
+    for i in range(len(signal) - 2):
+        before, here, after = signal[i], signal[i + 1], signal[i + 2]
+        marks[i + 1] = (before < here) != (here < after)
+        has_ties |= (before == here) | (here == after)
+    if has_ties:
+        _mark_flat_extrema(signal, marks)
 
 
 @_compiled
-def _find_flat_extrema(signal: np.ndarray, places: np.ndarray) -> tuple[int, int]:
-    """The same where neighbours are equal: a flat run is one extremum, at its midpoint."""
-    last = len(signal) - 1
-    counts = np.zeros(2, np.int64)
-    start = 0
-    for end in range(last):
-        if signal[end + 1] == signal[end]:
-            continue
-        is_run = end > start
-        # PyEMD passes over a run from index 1, and gives a run from index 0 the signal's last slope.
-        if start > 1 or (start == 1) != is_run:
-            before = signal[start] - signal[start - 1] if start else signal[last] - signal[last - 1]
-            after = signal[end + 1] - signal[end]
-            if (before > 0 > after) or (before < 0 < after):
-                kind = 0 if before > 0 else 1
-                places[kind, counts[kind]] = np.rint((start + end) / 2)
-                counts[kind] += 1
-        start = end + 1
-    return counts[0], counts[1]
+def _mark_flat_extrema(signal: np.ndarray, marks: np.ndarray) -> None:
+    """Mend `marks` where neighbours are equal: a flat run is one extremum, at its midpoint."""
+    last, end = len(signal) - 1, 0
+    while end < last:
+        start = end
+        while end < last and signal[end + 1] == signal[start]:
+            end += 1
+        if end > start:
+            marks[start : end + 1] = 0
+            # PyEMD passes over a run from index 1, and gives a run from index 0 the signal's last slope.
+            if start != 1 and end < last:
+                before = signal[start] - signal[start - 1] if start else signal[last] - signal[last - 1]
+                after = signal[end + 1] - signal[end]
+                marks[int(np.rint((start + end) / 2))] = (before > 0 > after) or (before < 0 < after)
+        end += 1
 
 
 @_compiled
-def _mirror(signal: np.ndarray, maxima: np.ndarray, minima: np.ndarray, edge: int, sources: np.ndarray) -> int:
-    """Choose up to two extrema of each kind to reflect beyond one edge, and return the axis.
+def _list_marks(marks: np.ndarray, places: np.ndarray) -> int:
+    # No branch here: in the first IMF an extremum comes every few points, unpredictably.
+    count = np.uint64(0)
+    for i in range(len(marks)):
+        places[count] = i
+        count += marks[i]
+    return np.int64(count)
 
-    `maxima` and `minima` run inward from the edge. `sources` is filled in that order, -1 for none.
+
+@_compiled
+def _mirror(signal: np.ndarray, extrema: np.ndarray, edge: int, x: np.ndarray, y: np.ndarray) -> tuple[int, int]:
+    """Fill in the knots beyond one end. `extrema` run inward from the edge, and `x` and `y` outward.
+
+    Returns where each envelope ends in `x`: with under five extrema, it may have one reflection only.
     """
-    first = 0 if abs(maxima[0] - edge) < abs(minima[0] - edge) else 1
-    near, far = (maxima, minima) if first == 0 else (minima, maxima)
-    sources[first, 0], sources[first, 1] = near[0], near[1] if len(near) > 1 else -1
-    sources[1 - first, 0], sources[1 - first, 1] = far[0], far[1] if len(far) > 1 else -1
-    if (signal[edge] - signal[far[0]]) * (1 - 2 * first) <= 0:
-        # The edge overshoots the other kind of extremum, so it counts as one itself.
-        sources[1 - first, 0], sources[1 - first, 1] = edge, far[0]
-        return edge
-    reach = min(abs(near[min(2, len(near) - 1)] - near[0]), abs(far[min(1, len(far) - 1)] - near[0]))
-    if reach < abs(near[0] - edge):
-        return edge  # reflections about the first extremum would stop short of the edge
-    sources[first, 0] = near[1] if len(near) > 1 else -1
-    sources[first, 1] = near[2] if len(near) > 2 else -1
-    return near[0]
+    count, first, second = len(extrema), extrema[0], extrema[1]
+    reach = abs(extrema[3 if count > 4 else count - 2] - first)
+    if (signal[edge] - signal[second]) * np.sign(signal[first] - signal[second]) <= 0:
+        # The edge overshoots the second extremum, so it counts as one itself.
+        axis, ranks = edge, (-1, 0, 1, 2)
+    elif reach < abs(first - edge):
+        axis, ranks = edge, (1, 0, 3, 2)  # reflections about the first extremum would stop short of the edge
+    else:
+        axis, ranks = first, (1, 2, 3, 4)
+    for knot, rank in enumerate(ranks):
+        source = edge if rank < 0 else extrema[min(rank, count - 1)]
+        x[knot], y[knot] = 2 * axis - source, signal[source]
+    return 2 if ranks[2] < count else 0, 3 if ranks[3] < count else 1
 
 
 @_compiled
-def _fit_spline(x: np.ndarray, y: np.ndarray, count: int, cubics: np.ndarray, work: np.ndarray) -> None:
-    """Fill `cubics` with each interval's start and coefficients: not-a-knot, or natural under 4 knots."""
-    width, slope, upper, curve = work[0], work[1], work[2], work[3]
-    last = count - 1
-    for i in range(last):
-        width[i] = x[i + 1] - x[i]
-        slope[i] = (y[i + 1] - y[i]) / width[i]
-    # Thomas's algorithm for a sixth of the second derivative at the inner knots.
-    upper[0] = curve[0] = curve[last] = 0.0
-    for i in range(1, last):
-        below, middle, above = width[i - 1], 2 * (width[i - 1] + width[i]), width[i]
-        if count > 3 and i == 1:
-            middle, above = middle + below * (below + above) / above, above - below * below / above
-        if count > 3 and i == last - 1:
-            middle, below = middle + above * (below + above) / below, below - above * above / below
-        pivot = 1 / (middle - below * upper[i - 1])
-        upper[i] = above * pivot
-        curve[i] = (slope[i] - slope[i - 1] - below * curve[i - 1]) * pivot
-    for i in range(last - 2, 0, -1):
-        curve[i] -= upper[i] * curve[i + 1]
-    if count > 3:
-        curve[0] = curve[1] + (curve[1] - curve[2]) * width[0] / width[1]
-        curve[last] = curve[last - 1] + (curve[last - 1] - curve[last - 2]) * width[last - 1] / width[last - 2]
-    for i in range(last):
-        cubics[i, 0], cubics[i, 1] = x[i], y[i]
-        cubics[i, 2] = slope[i] - width[i] * (2 * curve[i] + curve[i + 1])
-        cubics[i, 3] = 3 * curve[i]
-        cubics[i, 4] = (curve[i + 1] - curve[i]) / width[i]
+def _fit_splines(x: np.ndarray, y: np.ndarray, ends: tuple[tuple[int, int], ...], work: np.ndarray) -> None:
+    """Fill `work` with the width and slope of the interval after each knot, and a sixth of the curvature at it.
+
+    `ends` holds each envelope's first and last knot. The splines are not-a-knot.
+    """
+    width, slope, curve, below, middle, above = work[0], work[1], work[2], work[3], work[4], work[5]
+    count = len(x)
+    for i in range(count - 2):
+        width[i] = x[i + 2] - x[i]
+        slope[i] = (y[i + 2] - y[i]) / width[i]
+    for i in range(count - 4):
+        below[i + 2], above[i + 2] = width[i], width[i + 2]
+    for i in range(count - 4):
+        middle[i + 2], curve[i + 2] = 2 * (width[i] + width[i + 2]), slope[i + 2] - slope[i]
+    for first, last in ends:
+        for i in (first % 2, first, last, count - 1 - (count - 1 - last) % 2):
+            below[i], middle[i], above[i], curve[i] = 0, 1, 0, 0
+        if last - first > 4:  # with three knots the spline is natural
+            outer, inner = width[first], width[first + 2]
+            middle[first + 2] += outer * (outer + inner) / inner
+            above[first + 2] -= outer * outer / inner
+            outer, inner = width[last - 2], width[last - 4]
+            middle[last - 2] += outer * (outer + inner) / inner
+            below[last - 2] -= outer * outer / inner
+    _solve(below[:count], middle, above, curve)
+    for first, last in ends:
+        if last - first > 4:
+            curve[first] = curve[first + 2] + (curve[first + 2] - curve[first + 4]) * width[first] / width[first + 2]
+            curve[last] = curve[last - 2] + (curve[last - 2] - curve[last - 4]) * width[last - 2] / width[last - 4]
 
 
 @_compiled
-def _add_knot(x: np.ndarray, y: np.ndarray, count: int, place: int, value: float) -> int:
-    if count and x[count - 1] >= place:
-        return count
-    x[count], y[count] = place, value
-    return count + 1
+def _solve(below: np.ndarray, middle: np.ndarray, above: np.ndarray, values: np.ndarray) -> None:
+    """Thomas's algorithm, in place, for two tridiagonal systems whose rows take turns."""
+    ratio = other_ratio = value = other_value = 0.0
+    for i in range(len(below)):
+        pivot = middle[i] - below[i] * ratio
+        above[i] /= pivot
+        values[i] = (values[i] - below[i] * value) / pivot
+        ratio, other_ratio, value, other_value = other_ratio, above[i], other_value, values[i]
+    for back in range(len(below)):
+        row = np.uint64(len(below) - 1 - back)
+        values[row] -= above[row] * value
+        value, other_value = other_value, values[row]
+
+
+@_compiled
+def _mean_cubics(x: np.ndarray, y: np.ndarray, work: np.ndarray, cubics: np.ndarray) -> None:
+    """Fill `cubics` with the mean envelope after each knot, in powers of the distance from that knot."""
+    width, slope, curve, linear, cubic = work[0], work[1], work[2], work[3], work[4]
+    for i in range(len(x) - 2):
+        linear[i] = slope[i] - width[i] * (2 * curve[i] + curve[i + 2])
+        cubic[i] = (curve[i + 2] - curve[i]) / width[i]
+    for i in range(len(x) - 3):
+        s = x[i + 1] - x[i]  # the other envelope's interval starts this far back
+        cubics[i + 1, 0] = (y[i + 1] + y[i] + s * (linear[i] + s * (3 * curve[i] + s * cubic[i]))) / 2
+        cubics[i + 1, 1] = (linear[i + 1] + linear[i] + s * (6 * curve[i] + 3 * s * cubic[i])) / 2
+        cubics[i + 1, 2] = 1.5 * (curve[i + 1] + curve[i] + s * cubic[i])
+        cubics[i + 1, 3] = (cubic[i + 1] + cubic[i]) / 2
+
+
+@_compiled
+def _subtract_mean(mode: np.ndarray, marks: np.ndarray, x: np.ndarray, cubics: np.ndarray) -> None:
+    """Evaluate with no branch: each mark moves on to the next cubic."""
+    start, end = _MIRRORED, len(x) - _MIRRORED
+    while x[start] > 0:
+        marks[int(x[start])] = 1
+        start -= 1
+    while x[end] < len(mode) - 1:
+        marks[int(x[end])] = 1
+        end += 1
+    marks[0] = 0
+    knot = np.uint64(start)
+    for i in range(len(mode)):
+        knot += marks[i]
+        s = i - x[knot]
+        mode[i] -= cubics[knot, 0] + s * (cubics[knot, 1] + s * (cubics[knot, 2] + s * cubics[knot, 3]))
+
+
+@_compiled
+def _is_spent(remainder: np.ndarray) -> bool:
+    low, high, total = np.inf, -np.inf, 0.0
+    for value in remainder:
+        low, high, total = min(low, value), max(high, value), total + abs(value)
+        if high - low >= _LEAST_RANGE and total >= _LEAST_SUM:
+            return False
+    return True
 
 
 @_compiled
 def decompose_rows(signals: np.ndarray, sifts: int, imfs: np.ndarray) -> None:
     """Fill the zeroed `imfs` (signals, IMFs, points) from `signals` (signals, points)."""
     size = signals.shape[1]
-    most = size // 2 + 8
-    places = np.empty((2, most), np.int64)
-    sources = np.empty((2, 2, 2), np.int64)  # by edge, kind and rank
-    x, y = np.empty(most), np.empty(most)
-    cubics, work = np.empty((2, most, 5)), np.empty((4, most))
-    starts = np.zeros((2, size), np.uint32)  # where each envelope moves on to its next interval
+    most = size + 2 * _MIRRORED
+    marks, places = np.empty(size, np.uint8), np.empty(size, np.int32)
+    knots, work, cubics = np.empty((2, most)), np.empty((6, most)), np.empty((most, 4))
     mode, taken = np.empty(size), np.empty(size)
 
     for row in range(len(signals)):
@@ -125,50 +182,28 @@ def decompose_rows(signals: np.ndarray, sifts: int, imfs: np.ndarray) -> None:
         for index in range(imfs.shape[1]):
             for i in range(size):
                 mode[i] = signals[row, i] - taken[i]
-            if index and (mode.max() - mode.min() < _LEAST_RANGE or np.abs(mode).sum() < _LEAST_SUM):
+            if index and _is_spent(mode):
                 break
             sifted = 0
             while sifted < sifts:
-                counts = _find_extrema(mode, places)
-                if counts[0] + counts[1] < 3 or min(counts) == 0:
+                _mark_extrema(mode, marks)
+                count = _list_marks(marks, places)
+                if count < 3:
                     break
-                maxima, minima = places[0, : counts[0]], places[1, : counts[1]]
-                left = _mirror(mode, maxima[::1], minima[::1], 0, sources[0])
-                right = _mirror(mode, maxima[::-1], minima[::-1], size - 1, sources[1])
-                for kind in range(2):
-                    knots = 0
-                    for source in sources[0, kind, ::-1]:
-                        if source >= 0:
-                            knots = _add_knot(x, y, knots, 2 * left - source, mode[source])
-                    for place in places[kind, : counts[kind]]:
-                        knots = _add_knot(x, y, knots, place, mode[place])
-                    for source in sources[1, kind]:
-                        if source >= 0:
-                            knots = _add_knot(x, y, knots, 2 * right - source, mode[source])
-                    _fit_spline(x, y, knots, cubics[kind], work)
-                    for knot in range(1, knots - 1):
-                        if x[knot] < size:
-                            starts[kind, max(int(x[knot]), 0)] += 1
-                _subtract_mean_envelope(mode, cubics, starts)
+                after = _MIRRORED + count
+                x, y = knots[0, : after + _MIRRORED], knots[1, : after + _MIRRORED]
+                for i in range(count):
+                    x[_MIRRORED + i], y[_MIRRORED + i] = places[i], mode[np.uint32(places[i])]
+                left = _mirror(mode, places[:count:1], 0, x[_MIRRORED - 1 :: -1], y[_MIRRORED - 1 :: -1])
+                right = _mirror(mode, places[count - 1 :: -1], size - 1, x[after::1], y[after::1])
+                turn = count % 2
+                ends = (3 - left[1], after + right[turn]), (3 - left[0], after + right[1 - turn])
+                _fit_splines(x, y, ends, work)
+                _mean_cubics(x, y, work, cubics)
+                _subtract_mean(mode, marks, x, cubics)
                 sifted += 1
             if sifted < sifts:
                 break  # what is left is a trend, not a mode
             for i in range(size):
                 imfs[row, index, i] = mode[i]
                 taken[i] += mode[i]
-
-
-@_compiled
-def _subtract_mean_envelope(mode: np.ndarray, cubics: np.ndarray, starts: np.ndarray) -> None:
-    """Evaluate both envelopes with no branch, clearing `starts` on the way."""
-    top = bottom = np.uint64(0)
-    for i in range(len(mode)):
-        top += starts[0, i]
-        bottom += starts[1, i]
-        starts[0, i] = starts[1, i] = 0
-        s, t = i - cubics[0, top, 0], i - cubics[1, bottom, 0]
-        upper = cubics[0, top, 1] + s * (cubics[0, top, 2] + s * (cubics[0, top, 3] + s * cubics[0, top, 4]))
-        lower = cubics[1, bottom, 1] + t * (
-            cubics[1, bottom, 2] + t * (cubics[1, bottom, 3] + t * cubics[1, bottom, 4])
-        )
-        mode[i] -= 0.5 * (upper + lower)
