@@ -4,7 +4,7 @@ from typer import Option
 
 import dco_cli
 from dco_cli.cli.console import say
-from dco_cli.cli.options import Data, Workdir
+from dco_cli.cli.options import Cluster, Data, Workdir
 from dco_cli.emd import DEFAULT_IMFS, Engine
 
 EXAMPLE = "dco features --data upper --imfs 4"
@@ -14,7 +14,8 @@ def command(
     data: Data = None,
     imfs: Annotated[int, Option(help="How many IMFs of each field. Later runs use as many.")] = DEFAULT_IMFS,
     engine: Annotated[Engine, Option(help="The compiled kernel, or PyEMD itself: the same IMFs, slowly.")] = "fast",
+    cluster: Cluster = None,
     workdir: Workdir = None,
 ) -> None:
     """Precompute a data set's EMD features. Training does this when they are missing."""
-    say(f"The features are at {dco_cli.features(data, imfs=imfs, engine=engine, workdir=workdir)}")
+    say(f"The features are at {dco_cli.features(data, imfs=imfs, engine=engine, cluster=cluster, workdir=workdir)}")

@@ -29,6 +29,9 @@ Data = Annotated[
 RunData = Annotated[str | None, Option(help="The run's data set, if it is not in the work folder.")]
 Truth = Annotated[str | None, Option(help="A finer data set of the same times.", autocompletion=data_names)]
 Device = Annotated[str, Option(help="auto, cpu, cuda or cuda:N.")]
+Cluster = Annotated[
+    str | None, Option(help="A Dask scheduler, whose workers share this machine's files.", metavar="ADDRESS")
+]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 Member = Annotated[str | None, Option(help="Which member to read from an ensemble.")]
 Overlap = Annotated[

@@ -4,7 +4,7 @@ from typer import Argument, Option
 
 import dco_cli
 from dco_cli.cli.console import ask_to_go_ahead, say, show_facts
-from dco_cli.cli.options import Member, Overlap, Overwrite, Workdir, command_line
+from dco_cli.cli.options import Cluster, Member, Overlap, Overwrite, Workdir, command_line
 
 if TYPE_CHECKING:
     from dco_cli.data.plan import Plan
@@ -44,6 +44,7 @@ def command(
     overwrite: Overwrite = False,
     dry_run: Annotated[bool, Option("--dry-run", help="Show the cost, and stop.")] = False,
     yes: Annotated[bool, Option("--yes", "-y", help="Do not ask before large work.")] = False,
+    cluster: Cluster = None,
     workdir: Workdir = None,
 ) -> None:
     """Make a data set from your files, or from ERA5."""
@@ -71,6 +72,7 @@ def command(
         drop_nan=drop_nan,
         overwrite=overwrite,
         dry_run=dry_run,
+        cluster=cluster,
         review=review,
         workdir=workdir,
     )

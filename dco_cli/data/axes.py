@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from typing import Literal
 
-import cf_xarray  # noqa: F401  (registers the .cf accessor)
 import numpy as np
 import pandas as pd
 import xarray as xr
@@ -25,7 +24,10 @@ def with_horizontal_axes(dataset: xr.Dataset, label: str) -> xr.Dataset:
     found = {}
     for axis, names in _NAMES.items():
         candidates = [name for name in dataset.variables if str(name).lower() in names]
-        candidates += dataset.cf.coordinates.get(axis, [])
+        if not any(dataset[name].ndim == 1 for name in candidates):
+            import cf_xarray  # noqa: F401  (registers the .cf accessor, and is slow to import)
+
+            candidates += dataset.cf.coordinates.get(axis, [])
         if not candidates:
             raise DcoError(f"{label} has no {axis} coordinate. dco reads latitude-longitude grids.")
         found[axis] = _one_dimensional(min((dataset[name] for name in candidates), key=np.ndim), label)

@@ -2,15 +2,16 @@
 
 import itertools
 import re
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
 from dco_cli.data import axes
-from dco_cli.data.files import reading
+from dco_cli.data.files import DECODER_LOCK, Opened, reading
 from dco_cli.data.grid import Grid
 from dco_cli.data.regrid import regrid
 from dco_cli.data.variables import QUANTITIES, Channel, at_height, conversion, identify
@@ -31,25 +32,38 @@ class Piece:
     grid: Grid
     rows: np.ndarray
     columns: np.ndarray
+    release: Callable[[], None]  # its file's
+
+    def during(self, times: np.ndarray | None) -> Self | None:
+        """The part within the span of the ascending `times`, if any. None stands for the static fields."""
+        if times is None or self.times is None:
+            return self if times is self.times else None
+        inside = np.flatnonzero((times[0] <= self.times) & (self.times <= times[-1]))
+        if not len(inside):
+            return None
+        part = slice(inside[0], inside[-1] + 1)
+        return replace(self, array=self.array.isel(time=part, missing_dims="ignore"), times=self.times[part])
 
     def read(self, levels: list[int], positions: np.ndarray, grid: Grid) -> np.ndarray:
-        """(positions, levels, rows, columns) on `grid`, in the file's units. `positions` ascend."""
-        out = np.empty((len(positions), len(levels), *grid.shape), np.float32)
+        """(positions, levels, rows, columns) on `grid`, in the file's units. `positions` ascend.
+
+        It may be a view of the caller's own array.
+        """
         # Whole spans of time are read and then thinned: the decoders are slow at strides.
         span = max(1, int(_READ_BYTES / (8 * len(levels) * self.grid.size)))
-        done = 0
+        parts, done = [], 0
         while done < len(positions):
             wanted = positions[done : np.searchsorted(positions, positions[done] + span)]
             index = {"time": slice(wanted[0], wanted[-1] + 1), "level": levels}
-            with reading(self.label):
+            with DECODER_LOCK, reading(self.label):
                 part = self.array.isel(index, missing_dims="ignore").compute()
             values = part.set_dims(("time", "level", "latitude", "longitude")).values
             for axis, order in ((0, wanted - wanted[0]), (2, self.rows), (3, self.columns)):
                 if not np.array_equal(order, np.arange(values.shape[axis])):
                     values = values.take(order, axis)
-            out[done : done + len(wanted)] = regrid(values, self.grid, grid)
+            parts.append(regrid(values, self.grid, grid))
             done += len(wanted)
-        return out
+        return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
     def conversion(self, channel: Channel) -> tuple[float, float]:
         """The factor and offset to the channel's units, which a file that names none is taken to use."""
@@ -64,10 +78,11 @@ class Piece:
         )
 
 
-def pieces(dataset: xr.Dataset, label: str, member: str | None = None) -> Iterator[Piece | DcoError]:
-    """Every numeric field of the dataset, or why it cannot be read. `member` picks one of an ensemble."""
+def pieces(file: Opened, member: str | None = None) -> Iterator[Piece | DcoError]:
+    """Every numeric field of the file, or why it cannot be read. `member` picks one of an ensemble."""
+    label = file.label
     try:
-        dataset = axes.with_horizontal_axes(dataset, label)
+        dataset = axes.with_horizontal_axes(file.dataset, label)
         layout = Grid.ordered(dataset["latitude"].values, dataset["longitude"].values)
         if min(layout[0].shape) < 2:
             raise DcoError(f"{label} has fewer than 2 distinct latitudes or longitudes.")
@@ -77,7 +92,9 @@ def pieces(dataset: xr.Dataset, label: str, member: str | None = None) -> Iterat
     for name, array in dataset.data_vars.items():
         if {"latitude", "longitude"} <= set(array.dims) and array.dtype.kind in "fiub" and name != "lon2d":
             try:
-                yield from (Piece(label, *part, *layout) for part in _parts(array, dataset, label, member))
+                yield from (
+                    Piece(label, *part, *layout, file.release) for part in _parts(array, dataset, label, member)
+                )
             except DcoError as fault:
                 yield fault
 

@@ -19,12 +19,15 @@ def in_units(fields: np.ndarray, piece: Piece, channel: Channel) -> np.ndarray:
     factor, offset = piece.conversion(channel)
     if (factor, offset) != (1, 0):
         fields = (fields.astype(np.float64) * factor + offset).astype(np.float32)
-    fields[np.abs(fields) > 1e30] = np.nan  # infinities, and fill values that the file did not declare
+    low, high = fields.min(), fields.max()
+    if not -1e30 <= low <= high <= 1e30:
+        # Infinities, and fill values that the file did not declare, are missing too.
+        fields = np.where(np.abs(fields) > 1e30, np.nan, fields)
+        low, high = np.fmin.reduce(fields, None), np.fmax.reduce(fields, None)
     quantity, level_hpa = identify(channel.name)
     if quantity is None or channel != quantity.channel(level_hpa):
         return fields
     least, most = quantity.limits_at(level_hpa)
-    low, high = np.fmin.reduce(fields, None), np.fmax.reduce(fields, None)
     if low < least or high > most:
         units = piece.array.attrs.get("units")
         told = f"its units, '{units}'" if units else "it has no units attribute"
@@ -38,7 +41,7 @@ def in_units(fields: np.ndarray, piece: Piece, channel: Channel) -> np.ndarray:
 def require_finite(
     values: np.ndarray, suppliers: np.ndarray, channels: Sequence[Channel], times: np.ndarray | None
 ) -> None:
-    holes = np.isnan(values).any((2, 3))
+    holes = np.isnan(values.max((2, 3)))
     faults = []
     for column in np.flatnonzero(holes.any(0)).tolist():
         files = listing({piece.label: 0 for piece in suppliers[holes[:, column], column] if piece}, 3)

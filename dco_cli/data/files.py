@@ -4,6 +4,7 @@ import glob
 import importlib.util
 import os
 import tempfile
+import threading
 import warnings
 import zipfile
 from collections.abc import Callable, Iterable, Iterator
@@ -13,7 +14,6 @@ from typing import Any, NamedTuple
 
 import netCDF4
 import xarray as xr
-from scipy.io import netcdf_file
 
 from dco_cli.disk import require_room
 from dco_cli.errors import DcoError
@@ -26,6 +26,9 @@ _SUFFIXES = {".nc", ".nc4", ".cdf", ".netcdf", ".grib", ".grb", ".grib1", ".grib
 _UNMISTAKABLE = (b"GRIB", b"CDF\x01", b"CDF\x02", b"CDF\x05", b"\x89HDF")
 # Times are decoded later, where a calendar that xarray refuses can be handled.
 _UNDECODED: dict[str, Any] = {"decode_times": False, "decode_timedelta": False, "cache": False}
+_UNZIPPED = "zip-"
+# Held to read from or release a file: the NetCDF and GRIB libraries are not thread-safe.
+DECODER_LOCK = threading.Lock()
 
 
 class Opened(NamedTuple):
@@ -58,6 +61,11 @@ def open_files(files: Files, scratch: Path, label: str | None = None) -> Iterato
         else:
             for path in _expand(Path(item).expanduser()):
                 yield from (opened._replace(path=path) for opened in _open(path, label or str(path), scratch))
+
+
+def unzipped(scratch: Path) -> list[Path]:
+    """The folders that `open_files` has unpacked zips into."""
+    return sorted(scratch.glob(f"{_UNZIPPED}*"))
 
 
 def is_zarr(path: Path) -> bool:
@@ -111,7 +119,7 @@ def _open(path: Path, label: str, scratch: Path) -> Iterator[Opened]:
         if magic.startswith(b"PK"):
             yield from _open_zip(path, label, scratch)
         elif magic == b"GRIB":
-            yield from (Opened(label, dataset) for dataset in _open_grib(path, scratch))
+            yield from (Opened(label, dataset) for dataset in _open_grib(path.absolute(), scratch))
         elif magic.startswith((b"CDF", b"\x89HDF")):
             if magic.startswith(b"CDF") and not _is_whole(path, magic):
                 raise DcoError(f"{label} is cut short: it lacks data that its header lists. Fetch it again.")
@@ -131,6 +139,8 @@ def _is_whole(path: Path, magic: bytes) -> bool:
     if magic == b"CDF\x05":
         with netCDF4.Dataset(path) as dataset:
             return sum(held.size * held.dtype.itemsize for held in dataset.variables.values()) < path.stat().st_size
+    from scipy.io import netcdf_file  # slow to import
+
     with warnings.catch_warnings(action="ignore"), path.open("rb") as file:
         try:
             netcdf_file(file, mmap=True).close()
@@ -140,7 +150,7 @@ def _is_whole(path: Path, magic: bytes) -> bool:
 
 
 def _open_zip(path: Path, label: str, scratch: Path) -> Iterator[Opened]:
-    folder = Path(tempfile.mkdtemp(dir=scratch))
+    folder = Path(tempfile.mkdtemp(prefix=_UNZIPPED, dir=scratch))
     with zipfile.ZipFile(path) as archive:
         require_room(scratch, sum(member.file_size for member in archive.infolist()), f"Unpacking {label}")
         archive.extractall(folder)

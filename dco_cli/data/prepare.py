@@ -12,13 +12,14 @@ from dco_cli.data.plan import Plan
 from dco_cli.data.selection import Selection, Wishes, select
 from dco_cli.data.series import Overlap, Series, open_series
 from dco_cli.data.splits import boundaries
-from dco_cli.data.store import write_store
 from dco_cli.data.variables import parse_channels
+from dco_cli.data.writer import THREADS, write_store
 from dco_cli.disk import staged
 from dco_cli.errors import DcoError
 from dco_cli.manifests import DataManifest, digest
 from dco_cli.progress import log, track
 from dco_cli.times import parse_duration, parse_time, parse_years
+from dco_cli.workers import Workers, open_workers
 from dco_cli.workspace import Location, Shelf, Workspace
 
 
@@ -40,6 +41,7 @@ def prepare(
     drop_nan: bool = False,
     overwrite: bool = False,
     dry_run: bool = False,
+    cluster: str | None = None,
     review: Callable[[Plan], None] = lambda plan: None,
     workdir: Location | None = None,
 ) -> Path:
@@ -73,9 +75,9 @@ def prepare(
         fetch = Fetch(source, url, wishes)
         name = _chosen_name(shelf, name or fetch.default_name, overwrite or dry_run)
         if approved(fetch.plan(shelf.path(name), shelf.partial(name))):
-            with shelf.claim(name) as partial:
-                with open_series(fetch.run(partial)) as series:
-                    _build(shelf.path(name), series, fetch.select(series), drop_nan, overwrite, shelf)
+            with open_workers(cluster, THREADS) as workers, shelf.claim(name) as partial:
+                with open_series(fetch.run(partial, workers)) as series:
+                    _build(shelf.path(name), series, fetch.select(series), drop_nan, overwrite, shelf, workers)
                 shutil.rmtree(partial)
         return shelf.path(name)
 
@@ -85,8 +87,8 @@ def prepare(
     with open_series(files, member, overlap) as series:
         selection = select(series, wishes)
         if approved(Plan(shelf.path(name), series.origin, selection)):
-            with shelf.claim(name):
-                _build(shelf.path(name), series, selection, drop_nan, overwrite, shelf)
+            with open_workers(cluster, THREADS) as workers, shelf.claim(name):
+                _build(shelf.path(name), series, selection, drop_nan, overwrite, shelf, workers)
     return shelf.path(name)
 
 
@@ -96,7 +98,9 @@ def _chosen_name(shelf: Shelf, name: str, may_exist: bool) -> str:
     return name
 
 
-def _build(path: Path, series: Series, chosen: Selection, drop_nan: bool, overwrite: bool, shelf: Shelf) -> None:
+def _build(
+    path: Path, series: Series, chosen: Selection, drop_nan: bool, overwrite: bool, shelf: Shelf, workers: Workers
+) -> None:
     # Another command may have finished this name since the plan was made.
     _chosen_name(shelf, path.name, overwrite)
     val_from, test_from = chosen.split
@@ -107,6 +111,7 @@ def _build(path: Path, series: Series, chosen: Selection, drop_nan: bool, overwr
             chosen.names,
             chosen.times,
             chosen.grid,
+            workers,
             source=series.origin,
             nan="drop" if drop_nan else "refuse",
             advance=advance,

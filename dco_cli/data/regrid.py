@@ -1,12 +1,15 @@
 """Bilinear regridding, the same for `prepare` and `forecast`."""
 
 from functools import lru_cache
+from typing import TYPE_CHECKING
 
 import numpy as np
-from scipy import sparse
 
 from dco_cli.data.grid import Grid
 from dco_cli.data.stencil import LINEAR, Kernel, stencil
+
+if TYPE_CHECKING:
+    from scipy import sparse
 
 
 def regrid(values: np.ndarray, source: Grid, target: Grid, kernel: Kernel = LINEAR) -> np.ndarray:
@@ -19,8 +22,10 @@ def regrid(values: np.ndarray, source: Grid, target: Grid, kernel: Kernel = LINE
 
 
 @lru_cache(maxsize=8)
-def _weights(source: Grid, target: Grid, kernel: Kernel) -> tuple[np.ndarray, sparse.csr_array]:
+def _weights(source: Grid, target: Grid, kernel: Kernel) -> tuple[np.ndarray, "sparse.csr_array"]:
     """The source points that count, and the matrix from them to the target's points."""
+    from scipy import sparse  # slow to import, and not needed for files on the wanted grid
+
     slots, weights = stencil(source, *target.points(), kernel, snap_cells=1e-3)
     starts = np.arange(0, slots.size + 1, slots.shape[1])
     from_slots = sparse.csr_array((weights.ravel(), slots.ravel(), starts), (target.size, source.size + 2))

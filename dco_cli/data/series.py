@@ -5,45 +5,46 @@ import tempfile
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
 from dco_cli.data.canonical import Piece, pieces
-from dco_cli.data.checks import disagreement, in_units, require_finite
-from dco_cli.data.files import Files, Opened, open_files, reading
+from dco_cli.data.excerpt import NO_TIME, Excerpt, Overlap
+from dco_cli.data.files import Files, Opened, open_files, reading, unzipped
 from dco_cli.data.grid import Grid
 from dco_cli.data.variables import Channel
 from dco_cli.errors import DcoError, listing
 from dco_cli.progress import log
-from dco_cli.times import format_time
 
-Overlap = Literal["first", "last"]
 FORECAST_MARK = "training_data_fingerprint"  # an attribute of every forecast file
-_NO_TIME = np.array(["1970"], "datetime64[s]")
 
 
 class Series:
     """Channels by name, whichever files hold them. Values are read only when asked for."""
 
-    def __init__(self, overlap: Overlap | None = None) -> None:
+    def __init__(self, scratch: Path, overlap: Overlap | None = None) -> None:
+        self._scratch = scratch
         self.overlap = overlap
         self.channels: dict[str, Channel] = {}
         self.faults: dict[str, None] = {}  # why some files or variables were not read
         self._attrs: list[dict[Hashable, Any]] = []
         self._pieces: list[Piece] = []
+        self._spans: list[tuple[int, int]] = []  # of each piece, in seconds
         self._holders: dict[str, list[Piece]] = {}
         self._files: list[Opened] = []
 
     def add(self, file: Opened, member: str | None = None) -> None:
         self._files.append(file)
         with reading(file.label):
-            outcomes = list(pieces(file.dataset, file.label, member))
+            outcomes = list(pieces(file, member))
         file.release()
         found = [outcome for outcome in outcomes if isinstance(outcome, Piece)]
         self.faults |= {str(outcome): None for outcome in outcomes if isinstance(outcome, DcoError)}
         self._pieces += found
         for piece in found:
+            seconds = (piece.times if piece.times is not None and len(piece.times) else NO_TIME).astype(np.int64)
+            self._spans.append((int(seconds.min()), int(seconds.max())))
             for channel in piece.channels:
                 self.channels.setdefault(channel.name, channel)
                 self._holders.setdefault(channel.name, []).append(piece)
@@ -71,6 +72,11 @@ class Series:
     def paths(self) -> list[Path]:
         return [file.path for file in self._files if file.path]
 
+    @property
+    def opened_paths(self) -> list[Path]:
+        """All that a reader of the values must be able to see."""
+        return self.paths + unzipped(self._scratch)
+
     def close(self) -> None:
         """Let go of the files and their caches. They open again when they are next read."""
         for file in self._files:
@@ -85,7 +91,7 @@ class Series:
 
     def times(self, name: str) -> np.ndarray:
         held = [piece.times for piece in self._holders.get(name, []) if piece.times is not None]
-        return np.unique(np.concatenate([_NO_TIME[:0], *held]))
+        return np.unique(np.concatenate([NO_TIME[:0], *held]))
 
     def shared_times(self, names: Sequence[str]) -> np.ndarray:
         return functools.reduce(np.intersect1d, map(self.times, names))
@@ -108,58 +114,15 @@ class Series:
 
         `times` ascend. None reads static channels, as one time.
         """
-        dates = _NO_TIME if times is None else times
-        out = np.full((len(dates), len(channels), *grid.shape), np.nan, np.float32)
-        suppliers = np.full(out.shape[:2], None, object)
-        columns = {channel.name: column for column, channel in enumerate(channels)}
-        for piece in self._pieces:
-            places = [(level, columns[c.name]) for level, c in enumerate(piece.channels) if c.name in columns]
-            if not places or (piece.times is None) != (times is None):
-                continue
-            held = _NO_TIME if piece.times is None else piece.times
-            rows = np.searchsorted(dates, held).clip(max=len(dates) - 1)
-            positions = np.flatnonzero(dates[rows] == held)
-            if not len(positions):
-                continue
-            values = piece.read([level for level, _ in places], positions, grid)
-            rows = rows[positions]
-            for index, (_, column) in enumerate(places):
-                fields = in_units(values[:, index], piece, channels[column])
-                take = self._prevails(
-                    fields, piece, out[:, column], suppliers[:, column], rows, dates, channels[column]
-                )
-                out[rows[take], column] = fields[take]
-                suppliers[rows[take], column] = piece
-        self.close()
-        if not allow_nan:
-            require_finite(out, suppliers, channels, times)
-        return out
+        return self.excerpt(channels, times).read(grid, allow_nan)
 
-    def _prevails(
-        self,
-        fields: np.ndarray,
-        piece: Piece,
-        held: np.ndarray,
-        suppliers: np.ndarray,
-        rows: np.ndarray,
-        dates: np.ndarray,
-        channel: Channel,
-    ) -> np.ndarray:
-        """Which of `fields` to keep, where an earlier piece has supplied some of the same times."""
-        take = np.ones(len(rows), bool)
-        for index in np.flatnonzero(suppliers[rows].astype(bool)):
-            new, old, rival = fields[index], held[rows[index]], suppliers[rows[index]]
-            gaps = np.isnan(new).sum() - np.isnan(old).sum()
-            take[index] = gaps < 0 or (gaps == 0 and self.overlap == "last")
-            if not self.overlap and (difference := disagreement(new, old, (piece, rival), channel)):
-                when = "" if piece.times is None else f" at {format_time(dates[rows[index]])}"
-                where = listing(dict.fromkeys([rival.label, piece.label]))
-                raise DcoError(
-                    f"{channel.name}{when} comes twice in {where}, with values up to {difference:.3g} "
-                    f"{channel.units} apart. Leave one out, choose with --overlap first or --overlap last, "
-                    "or if they are members of an ensemble, with --member."
-                )
-        return take
+    def excerpt(self, channels: Sequence[Channel], times: np.ndarray | None) -> Excerpt:
+        """What `read` would read, unread."""
+        names = {channel.name for channel in channels}
+        first, last = (NO_TIME if times is None else times)[[0, -1]].astype(np.int64).tolist()
+        near = (p for p, (start, end) in zip(self._pieces, self._spans, strict=True) if start <= last and first <= end)
+        cut = (piece.during(times) for piece in near if any(channel.name in names for channel in piece.channels))
+        return Excerpt([piece for piece in cut if piece], channels, times, self.overlap)
 
 
 @contextmanager
@@ -172,8 +135,8 @@ def open_series(
     """
     if overlap not in (None, "first", "last"):
         raise DcoError(f"--overlap is 'first' or 'last', not '{overlap}'.")
-    series, chosen = Series(overlap), None if member is None else str(member)
     with tempfile.TemporaryDirectory(prefix="dco-") as scratch:
+        series, chosen = Series(Path(scratch), overlap), None if member is None else str(member)
         try:
             forecasts = []
             for file in open_files(files, Path(scratch), label):

@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, Literal
 
 from cf_units import Unit, suppress_errors
@@ -145,6 +146,7 @@ def parse_units(text: str) -> Unit | None:
     return None if unit.is_unknown() or unit.is_no_unit() else unit
 
 
+@cache
 def conversion(found: str, wanted: str, is_height: bool = False) -> tuple[float, float] | None:
     """The factor and offset from one unit to another, if there are any.
 

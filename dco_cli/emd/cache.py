@@ -2,35 +2,44 @@
 
 import math
 import weakref
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing
+from dataclasses import dataclass
 from pathlib import Path
-from typing import BinaryIO, get_args
+from typing import BinaryIO, Self, get_args
 
 import numpy as np
 from filelock import FileLock
 from numpy.lib import format as npy
 
-from dco_cli.data.dataset import DataSet
-from dco_cli.data.store import block_length, blocks
+from dco_cli.data.chunks import chunk_length, read_chunk
+from dco_cli.data.dataset import STORE, DataSet
+from dco_cli.data.store import blocks
 from dco_cli.disk import require_room, staged, sweep, writing
 from dco_cli.emd import DEFAULT_IMFS, MAX_IMFS, SIFTS, Engine, cache_bytes
 from dco_cli.emd.decompose import state_imfs
 from dco_cli.errors import DcoError
-from dco_cli.manifests import FeatureManifest
+from dco_cli.manifests import FeatureManifest, Moments
 from dco_cli.progress import log, track
+from dco_cli.workers import open_workers
 from dco_cli.workspace import Location, Shelf
+
+_PART_BYTES = 1e6  # decomposed at once, to stay in the processor's cache
 
 
 def features(
-    data: Location | None = None, *, imfs: int = DEFAULT_IMFS, engine: Engine = "fast", workdir: Location | None = None
+    data: Location | None = None,
+    *,
+    imfs: int = DEFAULT_IMFS,
+    engine: Engine = "fast",
+    cluster: str | None = None,
+    workdir: Location | None = None,
 ) -> Path:
     """Compute a data set's EMD features, unless they are there already. Returns their folder."""
     if not 0 <= imfs <= MAX_IMFS:
         raise DcoError(f"--imfs is from 0 to {MAX_IMFS}, not {imfs}.")
     if engine not in get_args(Engine):
         raise DcoError(f"--engine is 'fast' or 'pyemd', not '{engine}'.")
-    return _compute(DataSet.find(data, workdir), imfs, engine)
+    return _compute(DataSet.find(data, workdir), imfs, engine, cluster)
 
 
 def caches(data: DataSet) -> dict[Path, FeatureManifest]:
@@ -49,11 +58,10 @@ def _shelf(data: DataSet) -> Shelf:
     return Shelf(data.path / "features", "feature cache", "dco features")
 
 
-def _compute(data: DataSet, imfs: int, engine: Engine) -> Path:
+def _compute(data: DataSet, imfs: int, engine: Engine, cluster: str | None = None) -> Path:
     path = _shelf(data).path(f"{imfs}-imfs-{engine}")
     names, inputs = data.manifest.changing_names, data.manifest.changing_inputs
-    moments = [data.manifest.moments[name] for name in inputs]
-    count = len(data.times)
+    count, store = len(data.times), data.path.absolute() / STORE
     # Runs that start together wait for the first to make the cache.
     with writing(path), FileLock(path.with_name(f".{path.name}.lock")):
         if path in caches(data):
@@ -62,27 +70,72 @@ def _compute(data: DataSet, imfs: int, engine: Engine) -> Path:
         sweep(path.parent, path.name)
         require_room(data.path, cache_bytes(count * len(names) * data.grid.size, imfs), "The feature cache")
         with (
-            staged(path) as folder,
-            _appending(folder / "states.npy", "<f4", (count, len(names), *data.grid.shape)) as states_file,
-            _appending(folder / "imfs.npy", "<f2", (count, len(inputs), imfs, *data.grid.shape)) as imfs_file,
+            staged(path.absolute()) as folder,
+            open_workers(cluster) as workers,
             track("EMD features", count) as advance,
         ):
-            for block in blocks(count, block_length(len(names), data.grid)):
-                states = data.read(names, block)
-                states_file.write(states.data)
-                imfs_file.write(state_imfs(states[:, : len(inputs)], moments, imfs, SIFTS, engine).tobytes())
-                advance(len(states))
+            folder.mkdir()
+            job = _Job(
+                arrays=[store / name for name in names],
+                chunk_shape=(chunk_length(store / names[0]), *data.grid.shape),
+                moments=[data.manifest.moments[name] for name in inputs],
+                imfs=imfs,
+                engine=engine,
+                states_file=_RowFile.create(folder / "states.npy", "<f4", (count, len(names), *data.grid.shape)),
+                imfs_file=_RowFile.create(folder / "imfs.npy", "<f2", (count, len(inputs), imfs, *data.grid.shape)),
+            )
+            workers.require_shared([folder])
+            with closing(workers.map(job.write_block, blocks(count, job.chunk_shape[0]))) as written:
+                for times in written:
+                    advance(times)
             manifest = FeatureManifest(fingerprint=data.manifest.fingerprint, imfs=imfs, sifts=SIFTS, engine=engine)
             manifest.save(folder)
     return path
 
 
-@contextmanager
-def _appending(path: Path, dtype: str, shape: tuple[int, ...]) -> Iterator[BinaryIO]:
-    path.parent.mkdir(exist_ok=True)
-    with path.open("wb") as file:
-        npy.write_array_header_1_0(file, {"descr": dtype, "fortran_order": False, "shape": shape})
-        yield file
+@dataclass(frozen=True)
+class _RowFile:
+    """A .npy file whose rows several workers write, each in its own place."""
+
+    path: Path
+    offset: int
+    row_bytes: int
+
+    @classmethod
+    def create(cls, path: Path, dtype: str, shape: tuple[int, ...]) -> Self:
+        with path.open("wb") as file:
+            npy.write_array_header_1_0(file, {"descr": dtype, "fortran_order": False, "shape": shape})
+            return cls(path, file.tell(), math.prod(shape[1:]) * np.dtype(dtype).itemsize)
+
+    def open_at(self, row: int) -> BinaryIO:
+        file = self.path.open("r+b")
+        file.seek(self.offset + row * self.row_bytes)
+        return file
+
+
+@dataclass(frozen=True)
+class _Job:
+    arrays: list[Path]  # the inputs come first
+    chunk_shape: tuple[int, int, int]
+    moments: list[Moments]  # of the inputs
+    imfs: int
+    engine: Engine
+    states_file: _RowFile
+    imfs_file: _RowFile
+
+    def write_block(self, block: slice) -> int:
+        """Cache the times of one chunk of the data set, and return their number."""
+        chunks = np.empty((len(self.arrays), *self.chunk_shape), np.float32)
+        for array, chunk in zip(self.arrays, chunks, strict=True):
+            read_chunk(array, block.start // len(chunk), chunk)
+        count = block.stop - block.start
+        with self.states_file.open_at(block.start) as states_file, self.imfs_file.open_at(block.start) as imfs_file:
+            for part in blocks(count, math.ceil(_PART_BYTES / chunks[:, 0].nbytes)):
+                states = np.ascontiguousarray(chunks[:, part].swapaxes(0, 1))
+                states_file.write(states.data)
+                inputs = states[:, : len(self.moments)]
+                imfs_file.write(state_imfs(inputs, self.moments, self.imfs, SIFTS, self.engine, threads=1).data)
+        return count
 
 
 class Records:

@@ -1,6 +1,5 @@
 """IMFs of fields. EMD runs over space within one state, row by row: over time it would see the future."""
 
-import os
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 
@@ -8,12 +7,11 @@ import numpy as np
 
 from dco_cli.emd import SIFTS, Engine
 from dco_cli.manifests import Moments
-
-THREADS = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+from dco_cli.workers import CORES
 
 
 def decompose(
-    fields: np.ndarray, imfs: int, sifts: int = SIFTS, engine: Engine = "fast", threads: int = THREADS
+    fields: np.ndarray, imfs: int, sifts: int = SIFTS, engine: Engine = "fast", threads: int = CORES
 ) -> np.ndarray:
     """(..., rows, columns), of about unit size, to float32 (..., imfs, rows, columns).
 
@@ -32,18 +30,26 @@ def decompose(
     elif imfs:
         from dco_cli.emd.sift import decompose_rows
 
-        shares = np.array_split(signals, 4 * threads), np.array_split(modes, 4 * threads)
-        with ThreadPoolExecutor(threads) as pool:
-            list(pool.map(lambda share, out: decompose_rows(share, sifts, out), *shares))
+        if threads == 1:
+            decompose_rows(signals, sifts, modes)
+        else:
+            shares = np.array_split(signals, 4 * threads), np.array_split(modes, 4 * threads)
+            with ThreadPoolExecutor(threads) as pool:
+                list(pool.map(lambda share, out: decompose_rows(share, sifts, out), *shares))
     return modes.reshape(*fields.shape[:-2], imfs, *fields.shape[-2:])
 
 
 def state_imfs(
-    states: np.ndarray, moments: Sequence[Moments], imfs: int, sifts: int = SIFTS, engine: Engine = "fast"
+    states: np.ndarray,
+    moments: Sequence[Moments],
+    imfs: int,
+    sifts: int = SIFTS,
+    engine: Engine = "fast",
+    threads: int = CORES,
 ) -> np.ndarray:
     """Physical (times, channels, rows, columns) to the float16 IMFs that a model reads."""
     mean = np.array([m.mean for m in moments], np.float32)[:, None, None]
     scale = np.array([m.scale for m in moments], np.float32)[:, None, None]
-    modes = decompose((states - mean) / scale, imfs, sifts, engine)
+    modes = decompose((states - mean) / scale, imfs, sifts, engine, threads)
     # An envelope can overshoot wildly beside a long flat run.
     return modes.clip(-100, 100, out=modes).astype(np.float16)

@@ -54,7 +54,7 @@ def _list_marks(marks: np.ndarray, places: np.ndarray) -> int:
     for i in range(len(marks)):
         places[count] = i
         count += marks[i]
-    return np.int64(count)
+    return int(np.int64(count))
 
 
 @_compiled

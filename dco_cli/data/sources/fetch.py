@@ -23,13 +23,15 @@ from dco_cli.data.sources.transfers import TRANSFERS, arrivals
 from dco_cli.data.sources.weatherbench1 import WeatherBench1
 from dco_cli.data.sources.weatherbench2 import WeatherBench2
 from dco_cli.data.splits import boundaries
-from dco_cli.data.store import grid_coords, write_store
+from dco_cli.data.store import grid_coords
 from dco_cli.data.variables import PAPER_INPUTS, PAPER_TARGETS
+from dco_cli.data.writer import write_store
 from dco_cli.disk import WriteError, staged
 from dco_cli.errors import DcoError, listing
 from dco_cli.manifests import digest
 from dco_cli.progress import log, track
 from dco_cli.times import format_duration, format_time
+from dco_cli.workers import ClusterError, Workers
 
 SOURCES: dict[str, type[Source]] = {
     "weatherbench1": WeatherBench1,
@@ -90,7 +92,7 @@ class Fetch:
             working_bytes=pieces_bytes + sum(sorted(job.scratch_bytes for job in left)[-TRANSFERS - 1 :]),
         )
 
-    def run(self, folder: Path) -> Files:
+    def run(self, folder: Path, workers: Workers) -> Files:
         """Fetch what is left, and give all the pieces."""
         left = self._left(folder)
         with (
@@ -98,9 +100,9 @@ class Fetch:
             closing(arrivals(left, lambda job: self._piece(folder, job).with_suffix(""), advance)) as arrived,
             self._offering_another(),
         ):
-            # The NetCDF library is not thread-safe, so only this thread reads what arrives.
+            # The NetCDF library is not thread-safe, so what arrives is opened here, one job at a time.
             for job, files in arrived:
-                self._cut_down(job, files, self._piece(folder, job))
+                self._cut_down(job, files, self._piece(folder, job), workers)
         latitude = np.broadcast_to(self.grid.lat[:, None], self.grid.shape)
         lat2d = xr.Dataset({"lat2d": (("latitude", "longitude"), latitude)}, grid_coords(self.grid))
         return [*(self._piece(folder, job) for job in self._jobs), lat2d]
@@ -114,7 +116,7 @@ class Fetch:
             log.warning(f"The source lacks some of the {len(self.request.times)} times asked for: {by_year}.")
         return selection
 
-    def _cut_down(self, job: Job, files: Files, piece: Path) -> None:
+    def _cut_down(self, job: Job, files: Files, piece: Path, workers: Workers) -> None:
         """Keep the wanted levels and times, checked and on the wanted grid, and delete the download."""
         try:
             with open_series(files, label=job.label) as series, staged(piece) as aside:
@@ -135,10 +137,11 @@ class Fetch:
                     job.channels,
                     times,
                     self.grid,
+                    workers,
                     source=origin,
                     nan="keep" if self.wishes.drop_nan else "refuse",
                 )
-        except (WriteError, MissingValuesError):
+        except (WriteError, MissingValuesError, ClusterError):
             raise  # the download is sound, and serves the next attempt
         except DcoError:
             shutil.rmtree(piece.with_suffix(""))
