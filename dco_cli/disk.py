@@ -50,6 +50,17 @@ def writing(path: Path) -> Iterator[None]:
         raise WriteError(f"Cannot write {path}: {error.strerror or error}.") from error
 
 
+@contextmanager
+def netcdf_writing() -> Iterator[None]:
+    """The NetCDF library reports a full disk as a RuntimeError. Make it the OSError that `writing` looks for."""
+    try:
+        yield
+    except RuntimeError as error:
+        if "NetCDF" in str(error):
+            raise OSError(f"{error}. The disk may be full") from error
+        raise
+
+
 def _beside(path: Path) -> tempfile.TemporaryDirectory[str]:
     return tempfile.TemporaryDirectory(prefix=f".{path.name}{_ASIDE}", dir=path.parent)
 

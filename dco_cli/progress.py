@@ -19,13 +19,13 @@ class Advance(Protocol):
 Display = Callable[[str, float], AbstractContextManager[Advance]]
 
 
-def ignore(amount: float, status: str = "") -> None:
+def _ignore(amount: float, status: str = "") -> None:
     """For work that has no bar of its own."""
 
 
 @contextmanager
 def _unseen(description: str, total: float) -> Iterator[Advance]:
-    yield ignore
+    yield _ignore
 
 
 display: ContextVar[Display] = ContextVar("display", default=_unseen)

@@ -11,10 +11,10 @@ import zarr
 from numcodecs import Blosc
 
 from dco_cli.data.files import reading
+from dco_cli.data.store import DIMS
 from dco_cli.data.variables import Channel
 
 _CODEC = Blosc("lz4", 5, Blosc.SHUFFLE)
-_DIMS = ["time", "latitude", "longitude"]
 
 
 def create_array(group: zarr.Group, channel: Channel, shape: tuple[int, ...], chunks: tuple[int, ...]) -> zarr.Array:
@@ -25,7 +25,7 @@ def create_array(group: zarr.Group, channel: Channel, shape: tuple[int, ...], ch
         dtype="<f4",
         fill_value=np.nan,
         compressors=_CODEC,
-        attributes={**channel.attrs(), "_ARRAY_DIMENSIONS": _DIMS[-len(shape) :]},
+        attributes={**channel.attrs(), "_ARRAY_DIMENSIONS": DIMS[-len(shape) :]},
         config={"write_empty_chunks": True},
     )
 

@@ -112,7 +112,9 @@ def _magic(path: Path) -> bytes:
 def _open(path: Path, label: str, scratch: Path) -> Iterator[Opened]:
     with reading(label):
         if path.is_dir():
-            yield Opened(label, xr.open_dataset(path, engine="zarr", consolidated=_is_consolidated(path), **_UNDECODED))
+            # An engine given by name, or not at all, makes xarray import every plug-in that is installed.
+            engine = xr.backends.ZarrBackendEntrypoint
+            yield Opened(label, xr.open_dataset(path, engine=engine, consolidated=_is_consolidated(path), **_UNDECODED))
             return
         # Suffixes mislead: the CDS saves zips as .nc, and NCEP's GRIB files have none.
         magic = _magic(path)
@@ -124,7 +126,8 @@ def _open(path: Path, label: str, scratch: Path) -> Iterator[Opened]:
             if magic.startswith(b"CDF") and not _is_whole(path, magic):
                 raise DcoError(f"{label} is cut short: it lacks data that its header lists. Fetch it again.")
             store = xr.backends.NetCDF4DataStore.open(str(path.absolute()))
-            yield Opened(label, xr.open_dataset(store, **_UNDECODED), store.close)
+            dataset = xr.open_dataset(store, engine=xr.backends.StoreBackendEntrypoint, **_UNDECODED)
+            yield Opened(label, dataset, store.close)
         else:
             kind = "empty" if not magic else "a web page" if magic.lstrip()[:1] == b"<" else "of another kind"
             raise DcoError(f"{label} is {kind}. It should be NetCDF, Zarr, GRIB or a zip of them.")

@@ -113,7 +113,7 @@ def _build(
             chosen.grid,
             workers,
             source=series.origin,
-            nan="drop" if drop_nan else "refuse",
+            drop_nan=drop_nan,
             advance=advance,
             moments_until=val_from,
         )

@@ -85,6 +85,11 @@ class Series:
     def is_static(self, name: str) -> bool:
         return all(piece.times is None for piece in self._holders[name])
 
+    def by_kind(self, names: Sequence[str]) -> tuple[list[Channel], list[Channel]]:
+        """The changing channels among `names`, and the static ones."""
+        changing = [self.channels[name] for name in names if not self.is_static(name)]
+        return changing, [self.channels[name] for name in names if self.is_static(name)]
+
     def grids(self, name: str) -> dict[Grid, str]:
         """The grids that hold a channel, each with one of its files."""
         return {piece.grid: piece.label for piece in self._holders[name]}

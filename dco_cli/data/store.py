@@ -8,6 +8,7 @@ import xarray as xr
 from dco_cli.data.grid import Grid
 
 BLOCK_BYTES = 48e6
+DIMS = ("time", "latitude", "longitude")
 
 
 def block_length(channels: int, grid: Grid) -> int:

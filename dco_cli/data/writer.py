@@ -2,11 +2,11 @@
 
 import hashlib
 from collections.abc import Iterator, Sequence
-from contextlib import closing
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Literal, Self
+from typing import Self
 
 import numpy as np
 import xarray as xr
@@ -19,7 +19,7 @@ from dco_cli.data.grid import Grid
 from dco_cli.data.series import Series
 from dco_cli.data.store import block_length, blocks, grid_coords
 from dco_cli.manifests import Moments
-from dco_cli.progress import Advance, ignore
+from dco_cli.progress import Advance
 from dco_cli.workers import CORES, Workers
 
 # Files are read, and values hashed, by one thread at a time. More than these would only take memory.
@@ -61,6 +61,16 @@ class Written:
     digest: str  # of the times and the values
 
 
+@contextmanager
+def advising_on_missing_values() -> Iterator[None]:
+    try:
+        yield
+    except MissingValuesError as error:
+        raise MissingValuesError(
+            f"{error} Leave such channels out with --inputs and --targets, or such times with --drop-nan."
+        ) from None
+
+
 def write_store(
     path: Path,
     series: Series,
@@ -70,13 +80,12 @@ def write_store(
     workers: Workers,
     *,
     source: str,
-    nan: Literal["refuse", "drop", "keep"],
-    advance: Advance = ignore,
-    moments_until: np.datetime64 | None = None,
+    drop_nan: bool,
+    advance: Advance,
+    moments_until: np.datetime64,
 ) -> Written:
     """One array for each channel. Moments are taken over the times before `moments_until`."""
-    changing = [series.channels[name] for name in names if not series.is_static(name)]
-    static = [series.channels[name] for name in names if series.is_static(name)]
+    changing, static = series.by_kind(names)
     length = block_length(len(changing), grid)
     group = zarr.open_group(path, mode="w", zarr_format=2)
     workers.require_shared([path, *series.opened_paths])
@@ -84,20 +93,20 @@ def write_store(
     digest = hashlib.sha256()
 
     def excerpts(times: np.ndarray) -> Iterator[Excerpt]:
-        return (series.excerpt(changing, times[block]) for block in blocks(len(times) if changing else 0, length))
+        return (series.excerpt(changing, times[block]) for block in blocks(len(times), length))
 
-    try:
+    with advising_on_missing_values():
         for channel, field in zip(static, series.read(static, None, grid)[0], strict=True):
             create_array(group, channel, grid.shape, grid.shape)[:] = field
             sums[channel.name] = Sums.of(field)
             digest.update(field.tobytes())
-        if nan == "drop":
+        if drop_nan:
             # A block can be written on its own only once it is known which times come before it.
             whole = np.concatenate([times[:0], *workers.map(partial(_whole_times, grid), excerpts(times))])
             advance(len(times) - len(whole))
             times = whole
         length = min(length, max(len(times), 1))
-        write = partial(_write_block, path.absolute(), length, grid, nan == "keep", moments_until)
+        write = partial(_write_block, path.absolute(), length, grid, moments_until)
         for channel in changing:
             create_array(group, channel, (len(times), *grid.shape), (length, *grid.shape))
         with closing(workers.map(write, enumerate(excerpts(times)))) as written:
@@ -105,13 +114,9 @@ def write_store(
                 sums |= {name: sums[name] + added for name, added in block_sums.items()}
                 digest.update(values.data)
                 advance(len(values))
-    except MissingValuesError as error:
-        raise MissingValuesError(
-            f"{error} Leave such channels out with --inputs and --targets, or such times with --drop-nan."
-        ) from None
 
     digest.update(times.astype(np.int64).data)
-    coords = grid_coords(grid) | ({"time": xr.Variable("time", times)} if changing else {})
+    coords = grid_coords(grid) | {"time": xr.Variable("time", times)}
     xr.Dataset(coords=coords, attrs={"source": source}).to_zarr(path, mode="a", zarr_format=2, consolidated=True)
     return Written(times, {name: total.moments() for name, total in sums.items()}, digest.hexdigest())
 
@@ -121,17 +126,12 @@ def _whole_times(grid: Grid, excerpt: Excerpt) -> np.ndarray:
 
 
 def _write_block(
-    path: Path,
-    length: int,
-    grid: Grid,
-    allow_nan: bool,
-    moments_until: np.datetime64 | None,
-    block: tuple[int, Excerpt],
+    path: Path, length: int, grid: Grid, moments_until: np.datetime64, block: tuple[int, Excerpt]
 ) -> tuple[np.ndarray, dict[str, Sums]]:
     """Write one chunk of each channel. Returns the values, and the sums of those before `moments_until`."""
     index, excerpt = block
-    values = excerpt.read(grid, allow_nan)
-    training = 0 if moments_until is None else np.searchsorted(excerpt.dates, moments_until)
+    values = excerpt.read(grid)
+    training = np.searchsorted(excerpt.dates, moments_until)
     sums = {}
     for column, channel in enumerate(excerpt.channels):
         fields = np.ascontiguousarray(values[:, column])

@@ -18,6 +18,7 @@ from dco_cli.data.plan import Plan
 from dco_cli.data.selection import Selection, Wishes, select
 from dco_cli.data.series import Series, open_series
 from dco_cli.data.sources.cds import ClimateDataStore
+from dco_cli.data.sources.pieces import write_piece
 from dco_cli.data.sources.source import Job, Request, Source, SourceDownError
 from dco_cli.data.sources.transfers import TRANSFERS, arrivals
 from dco_cli.data.sources.weatherbench1 import WeatherBench1
@@ -25,7 +26,6 @@ from dco_cli.data.sources.weatherbench2 import WeatherBench2
 from dco_cli.data.splits import boundaries
 from dco_cli.data.store import grid_coords
 from dco_cli.data.variables import PAPER_INPUTS, PAPER_TARGETS
-from dco_cli.data.writer import write_store
 from dco_cli.disk import WriteError, staged
 from dco_cli.errors import DcoError, listing
 from dco_cli.manifests import digest
@@ -131,16 +131,8 @@ class Fetch:
                 # A mirror of something other than ERA5 says so in its files.
                 own = series.attribute("source")
                 origin = f"{own}, in the layout of {self.source.title}" if own else f"ERA5 ({self.source.title})"
-                write_store(
-                    aside,
-                    series,
-                    job.channels,
-                    times,
-                    self.grid,
-                    workers,
-                    source=origin,
-                    nan="keep" if self.wishes.drop_nan else "refuse",
-                )
+                allow_nan = self.wishes.drop_nan
+                write_piece(aside, series, job.channels, times, self.grid, workers, source=origin, allow_nan=allow_nan)
         except (WriteError, MissingValuesError, ClusterError):
             raise  # the download is sound, and serves the next attempt
         except DcoError:
@@ -150,7 +142,7 @@ class Fetch:
 
     def _piece(self, folder: Path, job: Job) -> Path:
         identity = (self.name, job.label, job.channels, self.request.step, self.request.spacing_deg)
-        return folder / f"{digest(identity)[:20]}.zarr"
+        return folder / f"{digest(identity)[:20]}.piece"
 
     def _left(self, folder: Path) -> list[Job]:
         return [job for job in self._jobs if not self._piece(folder, job).exists()]

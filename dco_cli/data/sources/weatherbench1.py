@@ -112,4 +112,4 @@ def _unpack(packed: Path, member: zipfile.ZipInfo, path: Path) -> None:
     with writing(path), packed.open("rb") as file, path.open("wb") as out:
         name_length, extra_length = struct.unpack("<26x2H", file.read(30))
         file.seek(name_length + extra_length, 1)
-        shutil.copyfileobj(zipfile.ZipExtFile(file, "r", member), out, 1 << 22)
+        shutil.copyfileobj(zipfile.ZipExtFile(file, "r", member), out, 1 << 20)

@@ -200,7 +200,7 @@ def test_a_killed_fetch_resumes_without_fetching_finished_work(server, dco):
     words = ["prepare", "--url", server.url, "--inputs", "t2m"]
     process = subprocess.Popen([sys.executable, "-m", "dco_cli", *words])
     deadline = time.monotonic() + 60
-    while len(list(Path("dco-work").glob("data/.*.partial/[!.]*.zarr"))) < 2 and time.monotonic() < deadline:
+    while len(list(Path("dco-work").glob("data/.*.partial/[!.]*.piece"))) < 2 and time.monotonic() < deadline:
         time.sleep(0.02)
     process.kill()
     process.wait()

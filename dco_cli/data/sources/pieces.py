@@ -1,0 +1,52 @@
+"""A download, cut down to what the data set needs. It is read once and deleted, so it is not compressed."""
+
+from collections.abc import Sequence
+from contextlib import closing
+from functools import partial
+from pathlib import Path
+
+import netCDF4
+import numpy as np
+import xarray as xr
+
+from dco_cli.data.excerpt import Excerpt
+from dco_cli.data.files import DECODER_LOCK
+from dco_cli.data.grid import Grid
+from dco_cli.data.series import Series
+from dco_cli.data.store import DIMS, block_length, blocks, grid_coords
+from dco_cli.data.writer import advising_on_missing_values
+from dco_cli.disk import netcdf_writing
+from dco_cli.workers import Workers
+
+
+def write_piece(
+    folder: Path,
+    series: Series,
+    names: Sequence[str],
+    times: np.ndarray,
+    grid: Grid,
+    workers: Workers,
+    *,
+    source: str,
+    allow_nan: bool,
+) -> None:
+    """One NetCDF file in `folder`, with a variable for each channel."""
+    changing, static = series.by_kind(names)
+    folder.mkdir()
+    workers.require_shared(series.opened_paths)
+    with advising_on_missing_values():
+        fields = zip(static, series.read(static, None, grid)[0], strict=True)
+        variables = {channel.name: (DIMS[1:], field, channel.attrs()) for channel, field in fields}
+        spans = list(blocks(len(times) if changing else 0, block_length(len(changing), grid)))
+        excerpts = (series.excerpt(changing, times[span]) for span in spans)
+        with netcdf_writing():
+            coords = grid_coords(grid) | ({"time": xr.Variable("time", times)} if changing else {})
+            xr.Dataset(variables, coords, {"source": source}).to_netcdf(folder / "fields.nc", engine="netcdf4")
+            with netCDF4.Dataset(folder / "fields.nc", "a") as file:
+                for channel in changing:
+                    file.createVariable(channel.name, "f4", DIMS, fill_value=False).setncatts(channel.attrs())
+                with closing(workers.map(partial(Excerpt.read, grid=grid, allow_nan=allow_nan), excerpts)) as read:
+                    for span, values in zip(spans, read, strict=True):
+                        with DECODER_LOCK:
+                            for column, channel in enumerate(changing):
+                                file[channel.name][span] = values[:, column]
