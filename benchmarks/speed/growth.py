@@ -7,14 +7,14 @@ from benchmarks.speed import simulated
 from benchmarks.speed.timing import Folders, Row, Timing, process, python
 
 YEARS = 10
-# Imports and loading the kernel are left out: a fixed cost would flatter the ratio.
+# A small job comes first, untimed: the fixed cost of imports and of loading the kernel would flatter the ratio.
 _SCRIPT = """
-import sys, time, numpy
+import importlib.resources, sys, tempfile, time
 from dco_cli import features, prepare
-from dco_cli.emd.decompose import decompose
 workdir, *files = sys.argv[1:]
-if not files:
-    decompose(numpy.ones((2, 2)), 1)
+with tempfile.TemporaryDirectory() as other:
+    sample = importlib.resources.files("dco_cli") / "assets/sample.nc"
+    features(prepare(sample, inputs="z500", step="1d", workdir=other))
 started = time.perf_counter()
 prepare(files, workdir=workdir) if files else features(workdir=workdir)
 print(time.perf_counter() - started)

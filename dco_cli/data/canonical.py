@@ -3,6 +3,7 @@
 import itertools
 import re
 from collections.abc import Callable, Iterator
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -55,7 +56,8 @@ class Piece:
         while done < len(positions):
             wanted = positions[done : np.searchsorted(positions, positions[done] + span)]
             index = {"time": slice(wanted[0], wanted[-1] + 1), "level": levels}
-            with DECODER_LOCK, reading(self.label):
+            # Dask does its own locking, and may need other threads that would wait for ours.
+            with nullcontext() if self.array.chunks else DECODER_LOCK, reading(self.label):
                 part = self.array.isel(index, missing_dims="ignore").compute()
             values = part.set_dims(("time", "level", "latitude", "longitude")).values
             for axis, order in ((0, wanted - wanted[0]), (2, self.rows), (3, self.columns)):

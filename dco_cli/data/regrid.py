@@ -17,7 +17,7 @@ def regrid(values: np.ndarray, source: Grid, target: Grid, kernel: Kernel = LINE
     if source.matches(target):
         return values.astype(np.float32, copy=False)
     needed, matrix = _weights(source, target, kernel)
-    mapped = values.reshape(-1, source.size)[:, needed] @ matrix
+    mapped = values.reshape(-1, source.size).take(needed, 1) @ matrix
     return mapped.astype(np.float32, order="C").reshape(*values.shape[:-2], *target.shape)
 
 

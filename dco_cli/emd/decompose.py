@@ -51,5 +51,8 @@ def state_imfs(
     mean = np.array([m.mean for m in moments], np.float32)[:, None, None]
     scale = np.array([m.scale for m in moments], np.float32)[:, None, None]
     modes = decompose((states - mean) / scale, imfs, sifts, engine, threads)
-    # An envelope can overshoot wildly beside a long flat run.
-    return modes.clip(-100, 100, out=modes).astype(np.float16)
+    if not imfs:
+        return modes.astype(np.float16)
+    from dco_cli.emd.half import clipped_halves  # as with the sift, only a model with IMFs waits for numba
+
+    return clipped_halves(modes, 100)  # an envelope can overshoot wildly beside a long flat run

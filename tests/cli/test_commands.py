@@ -35,6 +35,18 @@ def test_help_loads_no_heavy_library():
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "set()"
 
 
+def test_reading_a_netcdf_file_loads_no_library_that_it_does_not_use(run):
+    script = f"""
+import atexit, sys
+from dco_cli.cli.app import main
+unused = ("cf_xarray", "cfgrib", "dask", "scipy.sparse", "zarr")
+atexit.register(lambda: print([name for name in unused if sys.modules.get(name)]))
+sys.argv[1:] = ["inspect", {str(run / "input.nc")!r}]
+main()
+"""
+    assert subprocess.check_output([sys.executable, "-c", script], text=True).splitlines()[-1] == "[]"
+
+
 def test_the_shell_completes_a_runs_name(home):
     environment = {"_DCO_COMPLETE": "complete_bash", "COMP_WORDS": "dco evaluate gl", "COMP_CWORD": "2"}
     environment |= {"DCO_WORKDIR": str(home)}

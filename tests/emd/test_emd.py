@@ -7,8 +7,11 @@ from PyEMD import EMD
 
 import dco_cli
 from dco_cli import DcoError
+from dco_cli.data import store
 from dco_cli.data.dataset import DataSet
-from dco_cli.emd.decompose import decompose
+from dco_cli.emd import cache
+from dco_cli.emd.decompose import decompose, state_imfs
+from dco_cli.emd.half import clipped_halves
 from tests.weather import weather
 
 
@@ -53,9 +56,27 @@ def test_real_fields_give_pyemds_imfs(real_data, file):
     np.testing.assert_allclose(decompose(fields, 4), [pyemd(field) for field in fields], atol=1e-5)
 
 
+@pytest.mark.parametrize("size", range(5, 14))
+def test_signals_with_few_extrema_give_pyemds_imfs(size):
+    for signal in np.random.default_rng(size).normal(size=(30, 1, size)):
+        np.testing.assert_allclose(decompose(signal, 2, 3), pyemd(signal, 2, 3), atol=1e-5)
+
+
 def test_the_first_imf_of_two_tones_is_the_faster():
     fast, slow = np.sin(np.arange(2000) / 3), 2 * np.sin(np.arange(2000) / 60)
     np.testing.assert_allclose(decompose((fast + slow)[None], 1)[0, 0, 100:-100], fast[100:-100], atol=0.02)
+
+
+def test_halves_are_rounded_as_numpy_rounds_them():
+    every_half = np.arange(0x7C00, dtype="u2").view("f2").astype("f4")
+    ties = (every_half[1:] + every_half[:-1]) / 2
+    sizes = np.concatenate(
+        [every_half, ties, np.nextafter(ties, 0), np.nextafter(ties, np.inf), [1e-40, 3e38]], dtype="f4"
+    )
+    values = np.stack([sizes, -sizes])
+    np.testing.assert_array_equal(
+        clipped_halves(values, 100).view("u2"), values.clip(-100, 100).astype("f2").view("u2")
+    )
 
 
 def test_threads_change_nothing():
@@ -72,6 +93,26 @@ def test_both_engines_cache_the_same_16_bit_imfs_of_the_standardised_fields():
     np.testing.assert_allclose(
         fast[5, 1], pyemd((data.read(["t850"])[5, 0] - moments.mean) / moments.std, 3), atol=2e-3
     )
+
+
+def test_the_cache_holds_every_time_in_order_whatever_the_blocks(monkeypatch):
+    monkeypatch.setattr(store, "BLOCK_BYTES", 7000)
+    monkeypatch.setattr(cache, "_PART_BYTES", 4000)
+    data = DataSet(dco_cli.prepare(weather(periods=40), scale="native", inputs="t850", targets="z500"))
+    monkeypatch.setattr(store, "BLOCK_BYTES", 1e6)  # the data set's own chunks count, not the present setting
+    folder, states = dco_cli.features(data.path), data.read(["t850", "z500"])
+    np.testing.assert_array_equal(np.load(folder / "states.npy"), states)
+    imfs = state_imfs(states[:, :1], [data.manifest.moments["t850"]], 2)
+    np.testing.assert_array_equal(np.load(folder / "imfs.npy"), imfs)
+
+
+@pytest.mark.parametrize("damage", [lambda path: path.unlink(), lambda path: path.write_bytes(path.read_bytes()[:-99])])
+def test_a_damaged_chunk_is_named_and_leaves_no_cache(damage):
+    path = dco_cli.prepare(weather(), scale="native")
+    damage(path / "fields.zarr/z500/0.0.0")
+    with pytest.raises(DcoError, match=r"Cannot read .*z500.0\.0\.0"):
+        dco_cli.features()
+    assert not list(path.rglob("*.npy"))
 
 
 def test_features_are_made_once_and_training_takes_their_count():
