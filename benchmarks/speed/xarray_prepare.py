@@ -22,7 +22,7 @@ SPACING_DEG = 5.625
 LEVELS_HPA = [50, 250, 500, 600, 700, 850, 925, 1000]
 
 output, year, *files = sys.argv[1:]
-dask.config.set({"array.chunk-size": "16MiB"})
+dask.config.set({"array.chunk-size": "32MiB"})
 
 
 def unzipped(path: str) -> str:
