@@ -42,6 +42,20 @@ def unused_path(path: Path) -> Path:
 
 
 @contextmanager
+def reading(label: str) -> Iterator[None]:
+    """Name the file when a decoder gives up on it. Each has exceptions of its own."""
+    try:
+        yield
+    except (DcoError, MemoryError):
+        raise
+    except Exception as error:
+        cause = getattr(error, "strerror", None) or str(error).partition("\n")[0] or type(error).__name__
+        raise DcoError(
+            f"Cannot read {label}: {cause}. It may be cut short or damaged; fetch or write it again."
+        ) from error
+
+
+@contextmanager
 def writing(path: Path) -> Iterator[None]:
     """Name `path` in the message when the disk is full or read-only."""
     try:

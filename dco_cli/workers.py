@@ -27,6 +27,10 @@ class Workers:
     executor: Executor
     count: int
 
+    @property
+    def are_local(self) -> bool:
+        return isinstance(self.executor, ThreadPoolExecutor)
+
     def map(self, function: Callable[[Block], Result], blocks: Iterable[Block]) -> Generator[Result, None, None]:
         """Results in order. Few blocks are begun ahead of their reader, which bounds the memory."""
         begun: deque[Future[Result]] = deque()

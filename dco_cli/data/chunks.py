@@ -4,20 +4,26 @@ Zarr's own reading and writing take several times as long as the codec, mostly u
 metadata, and the chunks are handled here.
 """
 
+import json
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
-import zarr
 from numcodecs import Blosc
 
-from dco_cli.data.files import reading
 from dco_cli.data.store import DIMS
 from dco_cli.data.variables import Channel
+from dco_cli.disk import reading
+
+if TYPE_CHECKING:
+    import zarr
 
 _CODEC = Blosc("lz4", 5, Blosc.SHUFFLE)
 
 
-def create_array(group: zarr.Group, channel: Channel, shape: tuple[int, ...], chunks: tuple[int, ...]) -> zarr.Array:
+def create_array(
+    group: "zarr.Group", channel: Channel, shape: tuple[int, ...], chunks: tuple[int, ...]
+) -> "zarr.Array":
     return group.create_array(
         channel.name,
         shape=shape,
@@ -32,7 +38,7 @@ def create_array(group: zarr.Group, channel: Channel, shape: tuple[int, ...], ch
 
 def chunk_length(array: Path) -> int:
     with reading(str(array)):
-        return zarr.open_array(array, mode="r", zarr_format=2).chunks[0]
+        return json.loads((array / ".zarray").read_bytes())["chunks"][0]
 
 
 def write_chunk(array: Path, index: int, length: int, fields: np.ndarray) -> None:

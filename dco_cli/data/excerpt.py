@@ -26,6 +26,7 @@ class Excerpt:
     channels: Sequence[Channel]
     times: np.ndarray | None  # ascending, or None for static channels
     overlap: Overlap | None
+    keep_open: bool  # those files that have no chunks to cache, for the series to close
 
     @property
     def dates(self) -> np.ndarray:
@@ -51,8 +52,9 @@ class Excerpt:
                 take = self._prevails(fields, piece, out[:, column], suppliers[:, column], rows, channels[column])
                 out[rows[take], column] = fields if take.all() else fields[take]
                 suppliers[rows[take], column] = piece
+        done = [piece for piece in self.pieces if not (self.keep_open and piece.array.encoding.get("contiguous"))]
         with DECODER_LOCK:
-            for release in {piece.release for piece in self.pieces}:
+            for release in {piece.release for piece in done}:
                 release()
         out[~suppliers.astype(bool)] = np.nan
         if not allow_nan:

@@ -8,14 +8,14 @@ import threading
 import warnings
 import zipfile
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import netCDF4
 import xarray as xr
 
-from dco_cli.disk import require_room
+from dco_cli.data.store import STORE
+from dco_cli.disk import reading, require_room
 from dco_cli.errors import DcoError
 from dco_cli.progress import log
 from dco_cli.workspace import MANIFEST, Location
@@ -37,20 +37,6 @@ class Opened(NamedTuple):
     # Lets go of the file and its caches. Unlike `Dataset.close`, it works again after a read has reopened it.
     release: Callable[[], None] = lambda: None
     path: Path | None = None  # what the user named: a zip, for its members
-
-
-@contextmanager
-def reading(label: str) -> Iterator[None]:
-    """Name the file when a decoder gives up on it. Each has exceptions of its own."""
-    try:
-        yield
-    except (DcoError, MemoryError):
-        raise
-    except Exception as error:
-        cause = getattr(error, "strerror", None) or str(error).partition("\n")[0] or type(error).__name__
-        raise DcoError(
-            f"Cannot read {label}: {cause}. It may be cut short or damaged; fetch or write it again."
-        ) from error
 
 
 def open_files(files: Files, scratch: Path, label: str | None = None) -> Iterator[Opened]:
@@ -101,7 +87,7 @@ def _walk(path: Path) -> Iterator[Path]:
 
 
 def is_work_folder(path: Path) -> bool:
-    return any(path.glob(f"data/*/{MANIFEST}")) and any(path.glob("data/*/fields.zarr"))
+    return any(path.glob(f"data/*/{MANIFEST}")) and any(path.glob(f"data/*/{STORE}"))
 
 
 def _magic(path: Path) -> bytes:

@@ -5,13 +5,13 @@ from collections.abc import Callable, Iterable
 from datetime import datetime, timedelta
 from pathlib import Path
 
-from dco_cli.data.dataset import STORE
 from dco_cli.data.files import Files
 from dco_cli.data.grid import SCALES_DEG
 from dco_cli.data.plan import Plan
 from dco_cli.data.selection import Selection, Wishes, select
 from dco_cli.data.series import Overlap, Series, open_series
 from dco_cli.data.splits import boundaries
+from dco_cli.data.store import STORE
 from dco_cli.data.variables import parse_channels
 from dco_cli.data.writer import THREADS, write_store
 from dco_cli.disk import staged

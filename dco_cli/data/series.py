@@ -11,9 +11,10 @@ import numpy as np
 
 from dco_cli.data.canonical import Piece, pieces
 from dco_cli.data.excerpt import NO_TIME, Excerpt, Overlap
-from dco_cli.data.files import Files, Opened, open_files, reading, unzipped
+from dco_cli.data.files import Files, Opened, open_files, unzipped
 from dco_cli.data.grid import Grid
 from dco_cli.data.variables import Channel
+from dco_cli.disk import reading
 from dco_cli.errors import DcoError, listing
 from dco_cli.progress import log
 
@@ -121,13 +122,13 @@ class Series:
         """
         return self.excerpt(channels, times).read(grid, allow_nan)
 
-    def excerpt(self, channels: Sequence[Channel], times: np.ndarray | None) -> Excerpt:
-        """What `read` would read, unread."""
+    def excerpt(self, channels: Sequence[Channel], times: np.ndarray | None, keep_open: bool = False) -> Excerpt:
+        """What `read` would read, unread. `keep_open` saves time, for a reader within this process."""
         names = {channel.name for channel in channels}
         first, last = (NO_TIME if times is None else times)[[0, -1]].astype(np.int64).tolist()
         near = (p for p, (start, end) in zip(self._pieces, self._spans, strict=True) if start <= last and first <= end)
         cut = (piece.during(times) for piece in near if any(channel.name in names for channel in piece.channels))
-        return Excerpt([piece for piece in cut if piece], channels, times, self.overlap)
+        return Excerpt([piece for piece in cut if piece], channels, times, self.overlap, keep_open)
 
 
 @contextmanager

@@ -93,7 +93,7 @@ def write_store(
     digest = hashlib.sha256()
 
     def excerpts(times: np.ndarray) -> Iterator[Excerpt]:
-        return (series.excerpt(changing, times[block]) for block in blocks(len(times), length))
+        return (series.excerpt(changing, times[block], workers.are_local) for block in blocks(len(times), length))
 
     with advising_on_missing_values():
         for channel, field in zip(static, series.read(static, None, grid)[0], strict=True):

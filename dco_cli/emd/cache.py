@@ -5,25 +5,38 @@ import weakref
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
-from typing import BinaryIO, Self, get_args
+from typing import BinaryIO, NamedTuple, Protocol, Self, get_args
 
 import numpy as np
 from filelock import FileLock
 from numpy.lib import format as npy
 
 from dco_cli.data.chunks import chunk_length, read_chunk
-from dco_cli.data.dataset import STORE, DataSet
-from dco_cli.data.store import blocks
+from dco_cli.data.store import STORE, blocks
 from dco_cli.disk import require_room, staged, sweep, writing
 from dco_cli.emd import DEFAULT_IMFS, MAX_IMFS, SIFTS, Engine, cache_bytes
 from dco_cli.emd.decompose import state_imfs
 from dco_cli.errors import DcoError
-from dco_cli.manifests import FeatureManifest, Moments
+from dco_cli.manifests import DataManifest, FeatureManifest, Moments
 from dco_cli.progress import log, track
 from dco_cli.workers import open_workers
-from dco_cli.workspace import Location, Shelf
+from dco_cli.workspace import Location, Shelf, Workspace
 
 _PART_BYTES = 1e6  # decomposed at once, to stay in the processor's cache
+
+
+class Data(Protocol):
+    """What is needed of a `DataSet`. Opening one imports xarray and Zarr, which `features` does without."""
+
+    @property
+    def path(self) -> Path: ...
+    @property
+    def manifest(self) -> DataManifest: ...
+
+
+class _Unopened(NamedTuple):
+    path: Path
+    manifest: DataManifest
 
 
 def features(
@@ -39,36 +52,37 @@ def features(
         raise DcoError(f"--imfs is from 0 to {MAX_IMFS}, not {imfs}.")
     if engine not in get_args(Engine):
         raise DcoError(f"--engine is 'fast' or 'pyemd', not '{engine}'.")
-    return _compute(DataSet.find(data, workdir), imfs, engine, cluster)
+    path = Workspace(workdir).data.find(data)
+    return _compute(_Unopened(path, DataManifest.load(path)), imfs, engine, cluster)
 
 
-def caches(data: DataSet) -> dict[Path, FeatureManifest]:
+def caches(data: Data) -> dict[Path, FeatureManifest]:
     """The caches that belong to this very data, oldest first."""
     found = {path: FeatureManifest.load(path) for path in _shelf(data).finished()}
     return {p: m for p, m in found.items() if (m.fingerprint, m.sifts) == (data.manifest.fingerprint, SIFTS)}
 
 
-def ensure_cache(data: DataSet, imfs: int) -> Path:
+def ensure_cache(data: Data, imfs: int) -> Path:
     """A cache with at least `imfs` IMFs: the first ones do not depend on how many follow."""
     enough = [path for path, manifest in caches(data).items() if manifest.imfs >= imfs]
     return enough[-1] if enough else _compute(data, imfs, "fast")
 
 
-def _shelf(data: DataSet) -> Shelf:
+def _shelf(data: Data) -> Shelf:
     return Shelf(data.path / "features", "feature cache", "dco features")
 
 
-def _compute(data: DataSet, imfs: int, engine: Engine, cluster: str | None = None) -> Path:
+def _compute(data: Data, imfs: int, engine: Engine, cluster: str | None = None) -> Path:
     path = _shelf(data).path(f"{imfs}-imfs-{engine}")
     names, inputs = data.manifest.changing_names, data.manifest.changing_inputs
-    count, store = len(data.times), data.path.absolute() / STORE
+    count, grid, store = data.manifest.time_count, data.manifest.grid, data.path.absolute() / STORE
     # Runs that start together wait for the first to make the cache.
     with writing(path), FileLock(path.with_name(f".{path.name}.lock")):
         if path in caches(data):
             log.info("These features are already there.")
             return path
         sweep(path.parent, path.name)
-        require_room(data.path, cache_bytes(count * len(names) * data.grid.size, imfs), "The feature cache")
+        require_room(data.path, cache_bytes(count * len(names) * grid.size, imfs), "The feature cache")
         with (
             staged(path.absolute()) as folder,
             open_workers(cluster) as workers,
@@ -77,15 +91,17 @@ def _compute(data: DataSet, imfs: int, engine: Engine, cluster: str | None = Non
             folder.mkdir()
             job = _Job(
                 arrays=[store / name for name in names],
-                chunk_shape=(chunk_length(store / names[0]), *data.grid.shape),
+                chunk_shape=(chunk_length(store / names[0]), *grid.shape),
                 moments=[data.manifest.moments[name] for name in inputs],
                 imfs=imfs,
                 engine=engine,
-                states_file=_RowFile.create(folder / "states.npy", "<f4", (count, len(names), *data.grid.shape)),
-                imfs_file=_RowFile.create(folder / "imfs.npy", "<f2", (count, len(inputs), imfs, *data.grid.shape)),
+                states_file=_RowFile.create(folder / "states.npy", "<f4", (count, len(names), *grid.shape)),
+                imfs_file=_RowFile.create(folder / "imfs.npy", "<f2", (count, len(inputs), imfs, *grid.shape)),
             )
             workers.require_shared([folder])
-            with closing(workers.map(job.write_block, blocks(count, job.chunk_shape[0]))) as written:
+            # Ctrl-C waits for the blocks that are begun, and PyEMD takes minutes over a few chunks.
+            length = 1 if engine == "pyemd" else job.chunk_shape[0]
+            with closing(workers.map(job.write_block, blocks(count, length))) as written:
                 for times in written:
                     advance(times)
             manifest = FeatureManifest(fingerprint=data.manifest.fingerprint, imfs=imfs, sifts=SIFTS, engine=engine)
@@ -124,11 +140,13 @@ class _Job:
     imfs_file: _RowFile
 
     def write_block(self, block: slice) -> int:
-        """Cache the times of one chunk of the data set, and return their number."""
+        """Cache times that lie in one chunk of the data set, and return their number."""
+        index, first = divmod(block.start, self.chunk_shape[0])
         chunks = np.empty((len(self.arrays), *self.chunk_shape), np.float32)
         for array, chunk in zip(self.arrays, chunks, strict=True):
-            read_chunk(array, block.start // len(chunk), chunk)
+            read_chunk(array, index, chunk)
         count = block.stop - block.start
+        chunks = chunks[:, first : first + count]
         with self.states_file.open_at(block.start) as states_file, self.imfs_file.open_at(block.start) as imfs_file:
             for part in blocks(count, math.ceil(_PART_BYTES / chunks[:, 0].nbytes)):
                 states = np.ascontiguousarray(chunks[:, part].swapaxes(0, 1))
