@@ -42,12 +42,37 @@ def unused_path(path: Path) -> Path:
 
 
 @contextmanager
+def reading(label: str) -> Iterator[None]:
+    """Name the file when a decoder gives up on it. Each has exceptions of its own."""
+    try:
+        yield
+    except (DcoError, MemoryError):
+        raise
+    except Exception as error:
+        cause = getattr(error, "strerror", None) or str(error).partition("\n")[0] or type(error).__name__
+        raise DcoError(
+            f"Cannot read {label}: {cause}. It may be cut short or damaged; fetch or write it again."
+        ) from error
+
+
+@contextmanager
 def writing(path: Path) -> Iterator[None]:
     """Name `path` in the message when the disk is full or read-only."""
     try:
         yield
     except OSError as error:
         raise WriteError(f"Cannot write {path}: {error.strerror or error}.") from error
+
+
+@contextmanager
+def netcdf_writing() -> Iterator[None]:
+    """The NetCDF library reports a full disk as a RuntimeError. Make it the OSError that `writing` looks for."""
+    try:
+        yield
+    except RuntimeError as error:
+        if "NetCDF" in str(error):
+            raise OSError(f"{error}. The disk may be full") from error
+        raise
 
 
 def _beside(path: Path) -> tempfile.TemporaryDirectory[str]:

@@ -4,18 +4,18 @@ import glob
 import importlib.util
 import os
 import tempfile
+import threading
 import warnings
 import zipfile
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import netCDF4
 import xarray as xr
-from scipy.io import netcdf_file
 
-from dco_cli.disk import require_room
+from dco_cli.data.store import STORE
+from dco_cli.disk import reading, require_room
 from dco_cli.errors import DcoError
 from dco_cli.progress import log
 from dco_cli.workspace import MANIFEST, Location
@@ -26,6 +26,9 @@ _SUFFIXES = {".nc", ".nc4", ".cdf", ".netcdf", ".grib", ".grb", ".grib1", ".grib
 _UNMISTAKABLE = (b"GRIB", b"CDF\x01", b"CDF\x02", b"CDF\x05", b"\x89HDF")
 # Times are decoded later, where a calendar that xarray refuses can be handled.
 _UNDECODED: dict[str, Any] = {"decode_times": False, "decode_timedelta": False, "cache": False}
+_UNZIPPED = "zip-"
+# Held to read from or release a file: the NetCDF and GRIB libraries are not thread-safe.
+DECODER_LOCK = threading.Lock()
 
 
 class Opened(NamedTuple):
@@ -36,20 +39,6 @@ class Opened(NamedTuple):
     path: Path | None = None  # what the user named: a zip, for its members
 
 
-@contextmanager
-def reading(label: str) -> Iterator[None]:
-    """Name the file when a decoder gives up on it. Each has exceptions of its own."""
-    try:
-        yield
-    except (DcoError, MemoryError):
-        raise
-    except Exception as error:
-        cause = getattr(error, "strerror", None) or str(error).partition("\n")[0] or type(error).__name__
-        raise DcoError(
-            f"Cannot read {label}: {cause}. It may be cut short or damaged; fetch or write it again."
-        ) from error
-
-
 def open_files(files: Files, scratch: Path, label: str | None = None) -> Iterator[Opened]:
     """Lazy datasets. Zips and GRIB indexes go under `scratch`."""
     for item in [files] if isinstance(files, str | os.PathLike | xr.Dataset) else files:
@@ -58,6 +47,11 @@ def open_files(files: Files, scratch: Path, label: str | None = None) -> Iterato
         else:
             for path in _expand(Path(item).expanduser()):
                 yield from (opened._replace(path=path) for opened in _open(path, label or str(path), scratch))
+
+
+def unzipped(scratch: Path) -> list[Path]:
+    """The folders that `open_files` has unpacked zips into."""
+    return sorted(scratch.glob(f"{_UNZIPPED}*"))
 
 
 def is_zarr(path: Path) -> bool:
@@ -93,7 +87,7 @@ def _walk(path: Path) -> Iterator[Path]:
 
 
 def is_work_folder(path: Path) -> bool:
-    return any(path.glob(f"data/*/{MANIFEST}")) and any(path.glob("data/*/fields.zarr"))
+    return any(path.glob(f"data/*/{MANIFEST}")) and any(path.glob(f"data/*/{STORE}"))
 
 
 def _magic(path: Path) -> bytes:
@@ -104,19 +98,22 @@ def _magic(path: Path) -> bytes:
 def _open(path: Path, label: str, scratch: Path) -> Iterator[Opened]:
     with reading(label):
         if path.is_dir():
-            yield Opened(label, xr.open_dataset(path, engine="zarr", consolidated=_is_consolidated(path), **_UNDECODED))
+            # An engine given by name, or not at all, makes xarray import every plug-in that is installed.
+            engine = xr.backends.ZarrBackendEntrypoint
+            yield Opened(label, xr.open_dataset(path, engine=engine, consolidated=_is_consolidated(path), **_UNDECODED))
             return
         # Suffixes mislead: the CDS saves zips as .nc, and NCEP's GRIB files have none.
         magic = _magic(path)
         if magic.startswith(b"PK"):
             yield from _open_zip(path, label, scratch)
         elif magic == b"GRIB":
-            yield from (Opened(label, dataset) for dataset in _open_grib(path, scratch))
+            yield from (Opened(label, dataset) for dataset in _open_grib(path.absolute(), scratch))
         elif magic.startswith((b"CDF", b"\x89HDF")):
             if magic.startswith(b"CDF") and not _is_whole(path, magic):
                 raise DcoError(f"{label} is cut short: it lacks data that its header lists. Fetch it again.")
             store = xr.backends.NetCDF4DataStore.open(str(path.absolute()))
-            yield Opened(label, xr.open_dataset(store, **_UNDECODED), store.close)
+            dataset = xr.open_dataset(store, engine=xr.backends.StoreBackendEntrypoint, **_UNDECODED)
+            yield Opened(label, dataset, store.close)
         else:
             kind = "empty" if not magic else "a web page" if magic.lstrip()[:1] == b"<" else "of another kind"
             raise DcoError(f"{label} is {kind}. It should be NetCDF, Zarr, GRIB or a zip of them.")
@@ -131,6 +128,8 @@ def _is_whole(path: Path, magic: bytes) -> bool:
     if magic == b"CDF\x05":
         with netCDF4.Dataset(path) as dataset:
             return sum(held.size * held.dtype.itemsize for held in dataset.variables.values()) < path.stat().st_size
+    from scipy.io import netcdf_file  # slow to import
+
     with warnings.catch_warnings(action="ignore"), path.open("rb") as file:
         try:
             netcdf_file(file, mmap=True).close()
@@ -140,7 +139,7 @@ def _is_whole(path: Path, magic: bytes) -> bool:
 
 
 def _open_zip(path: Path, label: str, scratch: Path) -> Iterator[Opened]:
-    folder = Path(tempfile.mkdtemp(dir=scratch))
+    folder = Path(tempfile.mkdtemp(prefix=_UNZIPPED, dir=scratch))
     with zipfile.ZipFile(path) as archive:
         require_room(scratch, sum(member.file_size for member in archive.infolist()), f"Unpacking {label}")
         archive.extractall(folder)

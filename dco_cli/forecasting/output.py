@@ -13,7 +13,7 @@ import xarray as xr
 
 from dco_cli.data.files import is_zarr
 from dco_cli.data.series import FORECAST_MARK
-from dco_cli.disk import staged
+from dco_cli.disk import netcdf_writing, staged
 from dco_cli.errors import DcoError
 from dco_cli.forecasting.destination import Destination
 from dco_cli.runs import Run
@@ -88,7 +88,7 @@ def write_forecast(parts: Iterator[xr.Dataset], path: Path) -> Path:
 
 def _write_netcdf(parts: Iterator[xr.Dataset], path: Path) -> None:
     # xarray cannot append along a dimension of a NetCDF file, so later blocks go through netCDF4.
-    try:
+    with netcdf_writing():
         next(parts).to_netcdf(path, engine="netcdf4", unlimited_dims=["time"])
         for part in parts:
             with netCDF4.Dataset(path, "a") as file:
@@ -96,10 +96,6 @@ def _write_netcdf(parts: Iterator[xr.Dataset], path: Path) -> None:
                 for name, variable in part.variables.items():
                     if "time" in variable.dims:
                         file[str(name)][start:] = xr.conventions.encode_cf_variable(variable).values
-    except RuntimeError as error:
-        if "NetCDF" in str(error):  # how the library reports a full disk
-            raise OSError(f"{error}. The disk may be full") from error
-        raise
 
 
 def write_csv(parts: Iterable[xr.Dataset], file: TextIO) -> None:

@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from dco_cli.data.dataset import STORE, DataSet
+from dco_cli.data.dataset import DataSet
 from dco_cli.data.files import Files
 from dco_cli.data.grid import SCALES_DEG, Grid
 from dco_cli.data.prepare import prepare
 from dco_cli.data.series import open_series
+from dco_cli.data.store import STORE
 from dco_cli.errors import DcoError
 from dco_cli.progress import log
 from dco_cli.study.plan import Scale

@@ -9,7 +9,7 @@ import torch
 
 from dco_cli.data.dataset import DataSet
 from dco_cli.devices import bfloat16_is_fast
-from dco_cli.disk import require_room, staged
+from dco_cli.disk import netcdf_writing, require_room, staged
 from dco_cli.errors import DcoError
 from dco_cli.manifests import RunManifest
 from dco_cli.models.forecaster import Forecaster
@@ -94,6 +94,7 @@ class Job:
         save_tensors(state.best, folder / WEIGHTS)
         history.write_csv(folder / LOG)
         example = validation.data.to_xarray()[self.manifest.data.changing_inputs].isel(time=validation.windows[-1, :2])
-        example.drop_encoding().to_netcdf(folder / EXAMPLE_INPUT, engine="netcdf4")
+        with netcdf_writing():
+            example.drop_encoding().to_netcdf(folder / EXAMPLE_INPUT, engine="netcdf4")
         ending = {"steps_done": history.step, "seconds": history.seconds, "best": history.best}
         self.manifest.model_copy(update=ending).save(folder)
