@@ -36,7 +36,8 @@ class ModelConfig(_Section):
     width: int = Field(64, ge=4, le=4096)
     depth: int = Field(4, ge=1, le=64)
     key_width: int = Field(4, ge=1, le=512)
-    slot_count: int = Field(1, ge=1, le=8192)  # in all if global, and for each grid point if anchored
+    slot_count: int = Field(1, ge=1, le=8192)  # in all if global, and at each anchor if anchored
+    subdivision: int = Field(1, ge=1, le=8)  # rows and columns of anchors in each cell
     dropout: float = Field(0.15, ge=0, lt=1)
 
 

@@ -1,12 +1,16 @@
 """Savings for a process that is the command's alone. The library leaves its caller's process as it is."""
 
 import atexit
+import ctypes
 import gc
+import platform
 import sys
 from collections.abc import Sequence
 
 # Wherever these are installed, xarray imports them to ask whether a NumPy array is one of theirs.
 _ARRAY_LIBRARIES = ("dask", "distributed", "pint")
+_TRAINING_COMMANDS = ("train", "reproduce", "demo")
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 def shorten_start_and_exit(arguments: Sequence[str]) -> None:
@@ -16,3 +20,12 @@ def shorten_start_and_exit(arguments: Sequence[str]) -> None:
     # A full collection walks every object of every library, for 0.1 s, several times in the imports and at exit.
     gc.set_threshold(*gc.get_threshold()[:2], 1000)
     atexit.register(gc.freeze)
+    if arguments and arguments[0] in _TRAINING_COMMANDS:
+        keep_freed_memory()
+
+
+def keep_freed_memory() -> None:
+    """glibc would hand each step's tensors back to the system and fault them in again, for a tenth of the time."""
+    if platform.libc_ver()[0] == "glibc":
+        for option in (_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD):
+            ctypes.CDLL(None).mallopt(option, 2**30)

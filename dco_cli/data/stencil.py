@@ -27,16 +27,17 @@ CUBIC = Kernel(4, lambda d: np.where(d < 1, (1.5 * d - 2.5) * d * d + 1, ((2.5 -
 
 
 def stencil(
-    grid: Grid, lat_deg: np.ndarray, lon_deg: np.ndarray, kernel: Kernel, snap_cells: float = 0.0
+    grid: Grid, lat_deg: np.ndarray, lon_deg: np.ndarray, kernel: Kernel, snap_cells: float = 0.0, subdivision: int = 1
 ) -> tuple[np.ndarray, np.ndarray]:
     """Slots and weights, each (points, width ** 2 + 1). The last slot is the nearer pole.
 
-    A point within `snap_cells` of a row or column counts as on it.
+    A point within `snap_cells` of a row or column counts as on it. With `subdivision`, each cell stands for that
+    many rows and columns of a finer map, which the slots then number.
     """
-    height, width = grid.shape
-    (rows, row_weights), (columns, column_weights) = (
-        _taps(position, kernel, snap_cells) for position in cell_positions(grid, lat_deg, lon_deg)
-    )
+    height, width = (subdivision * size for size in grid.shape)
+    meridians = np.append(grid.lon, grid.lon[0] + 360) if grid.wraps else grid.lon
+    rows, row_weights = _taps(lat_deg, grid.lat, kernel, snap_cells, subdivision)
+    columns, column_weights = _taps(grid.east_of_start(lon_deg), meridians, kernel, snap_cells, subdivision)
     rows = rows.clip(0, height - 1)
     columns = columns % width if grid.wraps else columns.clip(0, width - 1)
 
@@ -48,17 +49,13 @@ def stencil(
 
     slots = (rows[:, :, None] * width + columns[:, None, :]).reshape(len(rows), -1)
     weights = (row_weights[:, :, None] * column_weights[:, None, :]).reshape(len(rows), -1)
-    return np.column_stack([slots, grid.size + (north > 0)]), np.column_stack([weights, south + north])
+    return np.column_stack([slots, height * width + (north > 0)]), np.column_stack([weights, south + north])
 
 
-def cell_positions(grid: Grid, lat_deg: np.ndarray, lon_deg: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each point's row and column, with their fractions."""
-    meridians = np.append(grid.lon, grid.lon[0] + 360) if grid.wraps else grid.lon
-    rows = np.interp(lat_deg, grid.lat, np.arange(len(grid.lat)))
-    return rows, np.interp(grid.east_of_start(lon_deg), meridians, np.arange(len(meridians)))
-
-
-def _taps(position: np.ndarray, kernel: Kernel, snap_cells: float) -> tuple[np.ndarray, np.ndarray]:
+def _taps(
+    places: np.ndarray, nodes: np.ndarray, kernel: Kernel, snap_cells: float, subdivision: int
+) -> tuple[np.ndarray, np.ndarray]:
+    position = np.interp(places, nodes, (np.arange(len(nodes)) + 0.5) * subdivision - 0.5)
     position = np.where(np.abs(position - position.round()) < snap_cells, position.round(), position)
     taps = np.floor(position + 1 - kernel.width / 2).astype(np.int64)[:, None] + np.arange(kernel.width)
     return taps, kernel.weight(np.abs(position[:, None] - taps))

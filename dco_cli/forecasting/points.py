@@ -29,7 +29,7 @@ def read_points(source: Location | pd.DataFrame, with_elevation: bool = False) -
     table = source.reset_index(drop=True) if isinstance(source, pd.DataFrame) else _read_csv(Path(source))
     if not 0 < len(table) <= MAX_POINTS:
         raise DcoError(f"{label} has {len(table):,} points. Give from 1 to {MAX_POINTS:,}.")
-    points = {}
+    points, coordinates = {}, []
     for axis, limit in (("latitude", 90), ("longitude", 360)):
         columns = [column for column in table if _plain(column) in _HEADERS[axis]]
         if len(columns) != 1:
@@ -38,6 +38,7 @@ def read_points(source: Location | pd.DataFrame, with_elevation: bool = False) -
             raise DcoError(
                 f"{label} has a column '{columns[0]}'. Give degrees north and east, negative for the others."
             )
+        coordinates += columns
         points[axis] = _degrees(table[columns[0]], axis)
         if len(wrong := table.index[~(np.abs(points[axis]) <= limit)]):
             raise DcoError(
@@ -51,9 +52,8 @@ def read_points(source: Location | pd.DataFrame, with_elevation: bool = False) -
         raise DcoError(f"{label} has several columns of elevation: {listing(heights)}. Keep one.")
     elif heights:
         ((column, unit),) = heights.items()
-        points["elevation"] = _elevations_m(
-            table[column], unit, label, any("," in str(cell) for cell in table[columns[0]])
-        )
+        has_decimal_commas = any("," in str(cell) for held in coordinates for cell in table[held])
+        points["elevation"] = _elevations_m(table[column], unit, label, has_decimal_commas)
     named = [column for header in _HEADERS["name"] for column in table if _plain(column) == header]
     names = table[named[0]].astype(str).str.strip().to_numpy() if named else np.arange(1, len(table) + 1).astype(str)
     return pd.DataFrame({"name": names, **points})
@@ -125,7 +125,7 @@ def _elevations_m(cells: pd.Series, unit: str, label: str, has_decimal_commas: b
     """NaN where a cell is blank."""
     if unit not in _METRES:
         raise DcoError(f"{label} has a column '{cells.name}'. Give elevations in metres or feet: elevation (m).")
-    text = cells.fillna("").astype(str).str.strip().str.lower().str.replace("\u2212", "-")
+    text = cells.astype("string").fillna("").str.strip().str.lower().str.replace("\u2212", "-")
     # What may be a separator of thousands spoils the number, which is then refused.
     thousands = r"\.(?=\d{3})" if has_decimal_commas else r",(?=\d{3})"
     plain = text.str.replace(thousands, "?", regex=True).str.replace(",", ".").str.removesuffix(unit or "m")

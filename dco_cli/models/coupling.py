@@ -42,10 +42,10 @@ class Sharpening(nn.Module):
     rows: Tensor
     columns: Tensor
 
-    def __init__(self, grid: Grid) -> None:
+    def __init__(self, grid: Grid, subdivision: int = 1) -> None:
         super().__init__()
         for name, size, wraps in zip(("rows", "columns"), grid.shape, (False, grid.wraps), strict=True):
-            padded = np.pad(np.eye(size), ((1, 1), (0, 0)), "wrap" if wraps else "edge")
+            padded = np.pad(np.eye(size * subdivision), ((1, 1), (0, 0)), "wrap" if wraps else "edge")
             centre, side = BELL.weight(np.arange(2.0))
             inverse = np.linalg.inv(centre * padded[1:-1] + side * (padded[:-2] + padded[2:]))
             # Its far entries would be denormal numbers, which a CPU multiplies very slowly.

@@ -25,7 +25,7 @@ class DCO(Operator):
         if model["slots"] == "global":
             return {"model": {"width": 128, "depth": 2, "key_width": 32, "slot_count": 128}, "training": FLAT_TRAINING}
         # A softmax stays within its values, so detail finer than the grid needs several at each anchor.
-        return {"model": {"depth": 6, "slot_count": 2 if has_truth else 1}}
+        return {"model": {"depth": 6} | ({"slot_count": 2, "subdivision": 2} if has_truth else {})}
 
     def __init__(self, config: ModelConfig, sizes: Sizes) -> None:
         super().__init__(config, sizes)
@@ -39,13 +39,14 @@ class DCO(Operator):
         else:
             # v gets both states, so that the ablation takes away the coupling and no information.
             self.networks = nn.ModuleList([self._network(sizes.views, values)])
-            self.fixed_keys = nn.Parameter(0.3 * torch.randn(1, keys, *(sizes.grid.shape if self.anchored else ())))
+            anchors = [config.subdivision * size for size in sizes.grid.shape if self.anchored]
+            self.fixed_keys = nn.Parameter(0.3 * torch.randn(1, keys, *anchors))
         place = PlaceFeatures(sizes, config.location)
         self.psi = nn.Sequential(
             place, query_mlp(place.width, 32 if self.anchored else config.width, config.key_width, 2)
         )
         if self.anchored:
-            self.sharpening = Sharpening(sizes.grid)
+            self.sharpening = Sharpening(sizes.grid, config.subdivision)
         else:
             # Biases, drawn wide, so that the slots differ from the first step.
             self.key_offsets = nn.Parameter(torch.randn(keys) / config.key_width**0.5)
@@ -55,7 +56,9 @@ class DCO(Operator):
         config, grid = self.config, self.sizes.grid
         channels, modes = views * self.sizes.channels, views * self.sizes.modes
         if self.anchored:
-            return SphereNetwork(grid, channels, config.width, outputs, config.depth, config.dropout)
+            return SphereNetwork(
+                grid, channels, config.width, outputs, config.depth, config.dropout, config.subdivision
+            )
         return FlatNetwork(channels * grid.size, config.width, outputs, config.depth, modes * grid.size)
 
     def named_axes(self) -> dict[str, tuple[Literal["maps", "targets"], int]]:

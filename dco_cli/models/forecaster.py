@@ -46,7 +46,7 @@ class Forecaster(nn.Module):
         """With `mixed_precision` the operator trains in bfloat16. It always forecasts in float32."""
         super().__init__()
         self.config, self.task, self.mixed_precision = config, task, mixed_precision
-        self.viewer, self.turns = Viewer(config, task), Turns(task.grid)
+        self.viewer, self.turns = Viewer(config, task), Turns(task.grid, config.subdivision)
         self.ground = Ground(task, task.truth_grid) if task.truth_grid else None
         # For each target, the input whose change is predicted, or None where the field itself is.
         changing = task.changing if config.output == "change" else ()
@@ -66,9 +66,7 @@ class Forecaster(nn.Module):
         views = 1 if config.states == "both" else 2
         modes = len(task.changing) * self.viewer.modes * 2 // views
         query_fields = len(self.ground.fields) if self.ground else 0
-        sizes = Sizes(
-            task.grid, views, len(self.viewer.maps), len(task.targets), query_fields, modes, bool(self.ground)
-        )
+        sizes = Sizes(task.grid, views, len(self.viewer.maps), len(task.targets), query_fields, modes)
         self.operator = operator_class(config.name)(config, sizes)
 
     @property
@@ -76,7 +74,7 @@ class Forecaster(nn.Module):
         return self.target_mean.device
 
     def queries(self, lat_deg: np.ndarray, lon_deg: np.ndarray, elevation_m: np.ndarray | None = None) -> Queries:
-        queries = Queries.at(self.task.grid, lat_deg, lon_deg, self.device)
+        queries = Queries.at(self.task.grid, lat_deg, lon_deg, self.device, self.config.subdivision)
         return self.ground.describe(queries, lat_deg, lon_deg, elevation_m) if self.ground else queries
 
     def output_scale(self, seconds: Tensor) -> Tensor:

@@ -107,10 +107,6 @@ class PlaceFeatures(nn.Module):
         # Within the unit ball a fresh network is nearly linear, and slow to learn anything else.
         self.gain = 4 if kind == "plain" else 1
         self.parts, self.width = nn.ModuleList(parts[kind][0]), parts[kind][1] + sizes.query_fields
-        # Only finer truth can teach what to make of a place within its cell.
-        self.has_phases = sizes.has_truth and kind != "plain"
-        self.width += 4 * self.has_phases
 
     def forward(self, queries: Queries) -> Tensor:
-        phases = [3 * queries.phases] * self.has_phases
-        return torch.cat([*(self.gain * part(queries.unit) for part in self.parts), queries.fields, *phases], -1)
+        return torch.cat([*(self.gain * part(queries.unit) for part in self.parts), queries.fields], -1)

@@ -24,7 +24,6 @@ class Sizes:
     outputs: int
     query_fields: int = 0
     modes: int = 0  # those of a view's channels that are IMFs, or their stand-in
-    has_truth: bool = False  # whether it trains between its grid's points too
 
     @property
     def all_channels(self) -> int:

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from dco_cli.data.grid import Grid
-from dco_cli.data.stencil import BELL, CUBIC, Kernel, cell_positions, stencil
+from dco_cli.data.stencil import BELL, CUBIC, Kernel, stencil
 
 
 class Taps(NamedTuple):
@@ -17,8 +17,16 @@ class Taps(NamedTuple):
     weights: Tensor
 
     @classmethod
-    def at(cls, grid: Grid, lat_deg: np.ndarray, lon_deg: np.ndarray, kernel: Kernel, device: torch.device) -> "Taps":
-        slots, weights = stencil(grid, lat_deg, lon_deg, kernel)
+    def at(
+        cls,
+        grid: Grid,
+        lat_deg: np.ndarray,
+        lon_deg: np.ndarray,
+        kernel: Kernel,
+        device: torch.device,
+        subdivision: int = 1,
+    ) -> "Taps":
+        slots, weights = stencil(grid, lat_deg, lon_deg, kernel, subdivision=subdivision)
         return cls(torch.from_numpy(slots).to(device), torch.from_numpy(weights).to(device, torch.float32))
 
     def gather(self, table: Tensor) -> Tensor:
@@ -32,25 +40,23 @@ class Taps(NamedTuple):
 
 class Queries(NamedTuple):
     unit: Tensor  # (queries, 3) on the unit sphere
-    anchors: Taps  # the nearest grid points, with the tapered RBF's weight for each
+    anchors: Taps  # the nearest anchors, with the tapered RBF's weight for each
     interpolation: Taps
-    phases: Tensor  # (queries, 4): where it lies in its cell, as the sines and then cosines of row and column
     # For a model trained on finer truth, from its `Ground`.
     fields: Tensor  # (queries, n)
     offsets: Tensor  # (queries, terms, targets)
 
     @classmethod
-    def at(cls, grid: Grid, lat_deg: np.ndarray, lon_deg: np.ndarray, device: torch.device) -> "Queries":
+    def at(
+        cls, grid: Grid, lat_deg: np.ndarray, lon_deg: np.ndarray, device: torch.device, subdivision: int = 1
+    ) -> "Queries":
         unit = torch.from_numpy(unit_vectors(lat_deg, lon_deg)).to(device, torch.float32)
-        anchors, nothing = Taps.at(grid, lat_deg, lon_deg, BELL, device), unit[:, :0]
-        angles = 2 * torch.pi * torch.from_numpy(np.stack(cell_positions(grid, lat_deg, lon_deg), 1) % 1).to(unit)
-        # They fade as the pole takes over, where all columns meet.
-        phases = torch.cat([angles.sin(), angles.cos()], 1) * (1 - anchors.weights[:, -1:])
-        return cls(unit, anchors, Taps.at(grid, lat_deg, lon_deg, CUBIC, device), phases, nothing, nothing)
+        anchors, nothing = Taps.at(grid, lat_deg, lon_deg, BELL, device, subdivision), unit[:, :0]
+        return cls(unit, anchors, Taps.at(grid, lat_deg, lon_deg, CUBIC, device), nothing, nothing)
 
     def take(self, index: Tensor | slice) -> "Queries":
         anchors, interpolation = (Taps(t.slots[index], t.weights[index]) for t in (self.anchors, self.interpolation))
-        return Queries(self.unit[index], anchors, interpolation, *(held[index] for held in self[3:]))
+        return Queries(self.unit[index], anchors, interpolation, self.fields[index], self.offsets[index])
 
 
 def unit_vectors(lat_deg: np.ndarray, lon_deg: np.ndarray) -> np.ndarray:

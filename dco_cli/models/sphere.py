@@ -167,12 +167,17 @@ class _Advection(nn.Module):
 
 
 class SphereNetwork(nn.Module):
-    """A residual network: (batch, inputs, rows, columns) to (batch, outputs, rows, columns)."""
+    """A residual network: (batch, inputs, rows, columns) to (batch, outputs, rows, columns).
 
-    def __init__(self, grid: Grid, inputs: int, width: int, outputs: int, depth: int, dropout: float) -> None:
+    The outputs have `subdivision` times the rows and the columns.
+    """
+
+    def __init__(
+        self, grid: Grid, inputs: int, width: int, outputs: int, depth: int, dropout: float, subdivision: int = 1
+    ) -> None:
         super().__init__()
-        halo = Halo(grid, 1)
-        self.stem, self.head = nn.Linear(inputs, width), nn.Linear(width, outputs)
+        halo, self.subdivision = Halo(grid, 1), subdivision
+        self.stem, self.head = nn.Linear(inputs, width), nn.Linear(width, subdivision**2 * outputs)
         self.head.weight.data *= 0.1
         self.branches = nn.ModuleList()
         for index in range(depth):
@@ -187,4 +192,5 @@ class SphereNetwork(nn.Module):
         hidden = self.stem(maps.flatten(2).transpose(1, 2)).unflatten(1, maps.shape[2:])
         for branch in self.branches:
             hidden = hidden + branch(hidden)
-        return self.head(hidden).permute(0, 3, 1, 2)
+        cells = self.head(hidden).unflatten(3, (self.subdivision, self.subdivision, -1))
+        return cells.transpose(2, 3).flatten(3, 4).flatten(1, 2).permute(0, 3, 1, 2)

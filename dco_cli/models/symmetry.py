@@ -39,19 +39,17 @@ class Turns(nn.Module):
     """A `turn` is a tensor of one number, so that choosing it never makes a GPU wait."""
 
     orders: Tensor
+    anchor_orders: Tensor
     reflections: Tensor
-    phase_signs: Tensor
 
-    def __init__(self, grid: Grid) -> None:
+    def __init__(self, grid: Grid, subdivision: int = 1) -> None:
         super().__init__()
-        points, poles = np.arange(grid.size).reshape(grid.shape), np.array([grid.size, grid.size + 1])
-        westward, twice = -np.arange(grid.shape[1]), np.deg2rad(2 * grid.lon[0])
+        twice = np.deg2rad(2 * grid.lon[0])
         meridian = np.array([[np.cos(twice), np.sin(twice), 0], [np.sin(twice), -np.cos(twice), 0], [0, 0, 1]])
-        orders = [np.r_[held[::way].ravel(), poles[::way]] for held in (points, points[:, westward]) for way in (1, -1)]
         reflections = [held * [1, 1, way] for held in (np.eye(3), meridian) for way in (1, -1)]
-        self.register_buffer("orders", torch.tensor(np.array(orders)), persistent=False)
         self.register_buffer("reflections", torch.tensor(np.array(reflections), dtype=torch.float32), persistent=False)
-        self.register_buffer("phase_signs", sign_table([MIRRORED, REVERSED, EVEN, EVEN]), persistent=False)
+        self.register_buffer("orders", _orders(grid, 1), persistent=False)
+        self.register_buffer("anchor_orders", _orders(grid, subdivision), persistent=False)
 
     def maps(self, maps: Tensor, signs: Tensor, turn: Tensor) -> Tensor:
         """(batch, maps, rows, columns), with their `sign_table`."""
@@ -59,10 +57,17 @@ class Turns(nn.Module):
         return points.mul_(signs[turn]).transpose(1, 2).unflatten(2, maps.shape[2:])
 
     def queries(self, queries: Queries, turn: Tensor) -> Queries:
-        order = self.orders[turn][0]
+        order, anchor_order = self.orders[turn][0], self.anchor_orders[turn][0]
         return queries._replace(
             unit=queries.unit @ self.reflections[turn][0],
-            anchors=queries.anchors._replace(slots=order[queries.anchors.slots]),
+            anchors=queries.anchors._replace(slots=anchor_order[queries.anchors.slots]),
             interpolation=queries.interpolation._replace(slots=order[queries.interpolation.slots]),
-            phases=queries.phases * self.phase_signs[turn],
         )
+
+
+def _orders(grid: Grid, subdivision: int) -> Tensor:
+    """(turns, slots): where each slot goes. The grid's first meridian stays in place."""
+    points = np.arange(grid.size * subdivision**2).reshape(subdivision * grid.shape[0], -1)
+    westward, poles = points[:, subdivision - 1 - np.arange(points.shape[1])], points.size + np.arange(2)
+    orders = [np.r_[held[::way].ravel(), poles[::way]] for held in (points, westward) for way in (1, -1)]
+    return torch.tensor(np.array(orders))

@@ -53,7 +53,8 @@ class Viewer(nn.Module):
         self.modes = ANGLES if config.scattering else config.imfs
         # The inputs that are targets too get more maps than the others.
         own = [index for index, name in enumerate(task.changing) if name in task.targets]
-        for name in ("mean", "scale", "tendency_scale", "detail_scale"):
+        self.register_buffer("mean", torch.zeros(len(task.changing), 1, 1))
+        for name in ("scale", "tendency_scale", "detail_scale"):
             self.register_buffer(name, torch.ones(len(task.changing), 1, 1))
         self.register_buffer("static", torch.zeros(len(task.static), *task.grid.shape))
         self.register_buffer("cycle", torch.zeros(TERMS, len(own), task.grid.size))

@@ -43,7 +43,7 @@ def test_every_form_of_the_same_weather_gives_the_same_forecast(forecast, form):
 
 def test_finer_input_is_regridded_as_prepare_does(forecast):
     finer = weather(Grid.of(np.arange(90, -91, -11.25), np.arange(-180, 180, 11.25)), periods=5, start="2020-04-01")
-    xr.testing.assert_allclose(forecast(finer), forecast(), rtol=1e-5)
+    xr.testing.assert_allclose(forecast(finer, detail=False), forecast(), rtol=1e-5)
 
 
 def test_later_data_changes_no_forecast(forecast):

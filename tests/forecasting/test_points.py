@@ -1,5 +1,6 @@
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from dco_cli import DcoError
@@ -50,3 +51,33 @@ def test_an_ambiguous_file_is_refused_with_its_cause(text, message):
 def test_another_encoding_is_refused():
     with pytest.raises(DcoError, match="UTF-8"):
         read("name,lat,lon\nTromsø,1,2\n", "cp1252")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "lat,lon,elevation\n1,2,1524\n3,4,\n",
+        "Lat;Lon;Altitude (m a.s.l.)\n1,0;2;1524,0\n3;4;NA\n",
+        "lat,lon,elev_ft\n1,2,5000\n3,4\n",
+        "lat,lon,Height [m]\n1,2,1524 m\n3,4,-\n",
+    ],
+)
+def test_elevations_are_read_in_metres_and_may_be_blank(text):
+    Path("points.csv").write_text(text)
+    np.testing.assert_allclose(read_points("points.csv", with_elevation=True).elevation, [1524, np.nan])
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ('lat,lon,elevation\n1,2,"1,524"\n', "separator of thousands"),
+        ("lat;lon;elevation\n1,5;2;1.524\n", "separator of thousands"),
+        ("lat,lon,elevation\n1,2,-999.9\n", "row 2: '-999.9' is not an elevation"),
+        ("lat,lon,elevation (km)\n1,2,1\n", "metres or feet"),
+        ("lat,lon,elevation,height\n1,2,100,2\n", "several columns"),
+    ],
+)
+def test_an_unclear_elevation_is_refused(text, message):
+    Path("points.csv").write_text(text)
+    with pytest.raises(DcoError, match=message):
+        read_points("points.csv", with_elevation=True)

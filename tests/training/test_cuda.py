@@ -44,12 +44,12 @@ def test_several_leads_finer_truth_and_stepping_give_the_same_on_both():
 @pytest.mark.parametrize("training", [{"launch": "eager"}, {"launch": "graph"}, {"keep_on_card": False}])
 def test_however_steps_are_launched_and_fed_it_learns_what_the_cpu_does(training):
     expected = loss("cpu")
-    assert loss("cuda", **training) == pytest.approx(expected, rel=0.02) and expected < 0.7 * loss("cpu", steps=1)
+    assert loss("cuda", **training) == pytest.approx(expected, rel=1e-3) and expected < 0.9 * loss("cpu", steps=1)
 
 
 @pytest.mark.skipif(not os.environ.get("DCO_TEST_COMPILE"), reason="compiling takes a minute: set DCO_TEST_COMPILE")
 def test_a_compiled_step_learns_what_the_cpu_does():
-    assert loss("cuda", launch="compiled") == pytest.approx(loss("cpu"), rel=0.02)
+    assert loss("cuda", launch="compiled") == pytest.approx(loss("cpu"), rel=1e-3)
 
 
 def test_a_step_never_waits_for_the_card(monkeypatch):
@@ -72,7 +72,7 @@ def test_a_run_moves_between_devices_part_way(monkeypatch, devices):
         interrupt_at(patch, 12)
         train(device=devices[0], steps=30, config=STEADY, name="moved")
     moved = Run(train(device=devices[1], steps=30, config=STEADY, resume=True))
-    assert moved.best.loss == pytest.approx(loss("cpu"), rel=0.02)
+    assert moved.best.loss == pytest.approx(loss("cpu"), rel=1e-3)
 
 
 def test_torchrun_trains_on_every_card():

@@ -1,0 +1,73 @@
+from datetime import timedelta
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+
+import dco_cli
+from dco_cli.config import merged
+from dco_cli.data.dataset import DataSet
+from dco_cli.data.grid import Grid
+from dco_cli.runs import Run
+from dco_cli.training.job import new_state
+from dco_cli.training.samples import Samples
+from dco_cli.training.team import Team
+from dco_cli.training.train import new_manifest
+from tests.training.helpers import train
+from tests.weather import GLOBE, weather
+
+CPU, LEADS = torch.device("cpu"), [timedelta(hours=6)]
+
+
+def usual_change(fields, window, training):
+    """In kelvin, as the network is shown it, beside the true change."""
+    data = DataSet(dco_cli.prepare(fields, scale="native", inputs="t850"))
+    samples = Samples(data, None, "train", LEADS, 2)
+    model = new_state(new_manifest(data, None, LEADS, merged(), None, Team(CPU)), samples, CPU).model.train(training)
+    batch, names = samples.batch(samples.windows[[window]], CPU), [held.name for held in model.viewer.maps]
+    shown = model.viewer(batch.states)[0][0, names.index("t850 usual change")] * model.viewer.tendency_scale[0]
+    return shown.numpy(), (batch.truth.view(GLOBE.shape) - batch.fields[0, 1, 0]).numpy()
+
+
+def test_the_daily_cycle_is_found_under_the_weather():
+    fields = weather(periods=600)
+    tide = 3 * np.cos(2 * np.pi * fields.time.dt.hour / 24 + np.deg2rad(fields.longitude)) * fields.orography / 500
+    fields["t850"] += tide.transpose(*fields.t850.dims).values
+    shown, _ = usual_change(fields, 100, training=False)
+    expected = (tide.isel(time=102) - tide.isel(time=101)).transpose("latitude", "longitude").values
+    assert np.std(shown - expected) < 0.08 * np.std(expected)
+
+
+def test_in_training_a_samples_own_answer_does_not_reach_it_through_the_cycle():
+    fields, spiked = weather(), weather()
+    spiked.t850[22] += 30
+    (plain, _), (held_out, change), (whole, _) = (
+        usual_change(held, 20, training) for held, training in ((fields, True), (spiked, True), (spiked, False))
+    )
+    assert change.mean() > 25 and (whole - plain).mean() > 1
+    np.testing.assert_allclose(held_out, plain, atol=1e-3)
+
+
+def test_a_station_is_as_much_colder_as_the_truths_lapse_rate_says(caplog):
+    fine = weather(Grid.regular(7.5))
+    fine["orography"][:] = np.random.default_rng(0).uniform(0, 1000, fine.orography.shape)
+    fine["t850"] -= 0.0065 * fine.orography.values
+    dco_cli.prepare(fine, scale="native", name="fine")
+    dco_cli.prepare(fine.isel(latitude=slice(1, None, 3), longitude=slice(0, None, 3)), scale="native", name="coarse")
+    taught, plain = train(data="coarse", truth="fine", steps=2), train(data="coarse", steps=2)
+    ground_m = fine.orography.sel(latitude=48.75, longitude=7.5).item()
+    stations = pd.DataFrame({"lat": 48.75, "lon": 7.5, "elevation": [np.nan, ground_m, ground_m + 2000]})
+    out = dco_cli.forecast(taught / "input.nc", run=taught, points=stations).squeeze()
+    np.testing.assert_allclose(out.t850 - out.t850[0], [0, 0, -13], rtol=0.02, atol=1e-3)
+    assert abs(out.z500[2] - out.z500[0]) < 0.2 * Run(taught).best.persistence_rmse["z500"]
+    assert np.ptp(dco_cli.forecast(plain / "input.nc", run=plain, points=stations).t850.values) == 0
+    assert "elevations in The points table are not used" in caplog.text
+
+
+@pytest.mark.parametrize(("periods", "is_regularised"), [(60, True), (5000, False)])
+def test_regularisation_follows_the_amount_of_data(periods, is_regularised):
+    data = DataSet(dco_cli.prepare(weather(periods=periods), scale="native"))
+    config = new_manifest(data, None, LEADS, merged(), None, Team(CPU)).config
+    held = [config.model.dropout, config.model.mirror, config.training.reversal, config.training.weight_decay > 0.1]
+    assert [bool(value) for value in held] == [is_regularised] * 4
