@@ -39,13 +39,13 @@ def complete(chosen: Settings, data: DataSet, windows: int, has_truth: bool, tea
         "model": {
             **preset,
             "imfs": (cached_imfs or [DEFAULT_IMFS])[-1] if operator.uses_emd and not model["scattering"] else 0,
-            "dropout": round(0.2 * scarcity, 3),
+            "dropout": round(0.25 * scarcity, 3),
             "mirror": turning > 0.1,
         },
         "training": {
             "batch_size": int(np.clip(_BATCH_POINTS[hardware] * team.size // points, 1, max(8, windows // 32))),
             "optimiser": "adamw" if is_paper else "muon",
-            "weight_decay": round(0.05 + (0.45 if is_paper else 0.75) * scarcity, 3),
+            "weight_decay": round(0.05 + (0.45 if is_paper else 0.55) * scarcity, 3),
             "reversal": round(0.3 * turning, 2) if turning > 0.1 else 0,
         },
     }

@@ -12,7 +12,7 @@ from dco_cli.training.checkpoints import TrainingState
 from dco_cli.training.samples import Batch
 from dco_cli.training.team import Team
 
-_FINE_QUERIES = 1  # of a finer truth, in each step, for each of the grid's points
+_FINE_QUERIES = 2  # of a finer truth, in each step, for each of the grid's points
 _WARM_UP_STEPS = 3
 _MOST_AHEAD = 8  # steps that the host may queue, so that its clock stays that of the card
 
