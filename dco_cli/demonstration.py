@@ -13,7 +13,7 @@ from dco_cli.evaluation.plots import plot
 from dco_cli.training.train import train
 from dco_cli.workspace import Location, Workspace
 
-STEPS = 500
+STEPS = 250
 _MOST_MINUTES = 1.0  # a slow machine takes fewer steps
 
 

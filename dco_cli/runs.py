@@ -26,7 +26,6 @@ from dco_cli.workspace import Location, Workspace
 WEIGHTS = "weights.safetensors"
 LOG = "log.csv"
 EXAMPLE_INPUT = "input.nc"
-_QUERIES_AT_ONCE = 8192
 _QUERIES_KEPT = 300_000
 
 
@@ -41,7 +40,7 @@ class Places:
         self._kept = list(self._chunks()) if self.count <= _QUERIES_KEPT else None
 
     def _chunks(self) -> Iterator[tuple[slice, Queries]]:
-        for chunk in blocks(self.count, _QUERIES_AT_ONCE):
+        for chunk in blocks(self.count, points_at_once(self._model.device)):
             yield chunk, self._model.queries(*(held[chunk] for held in self._coordinates))
 
     def chunks(self) -> Iterable[tuple[slice, Queries]]:

@@ -11,7 +11,7 @@ import tempfile
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
-from benchmarks.speed import emd, features, growth, prepare, start
+from benchmarks.speed import coupling, emd, features, forecast, growth, prepare, start, training
 from benchmarks.speed.timing import HEADER, Folders, Row
 
 ROWS: dict[str, Callable[[Folders], Iterable[Row]]] = {
@@ -19,6 +19,11 @@ ROWS: dict[str, Callable[[Folders], Iterable[Row]]] = {
     "features": features.rows,
     "prepare": prepare.rows,
     "growth": growth.rows,
+    "coupling": coupling.rows,
+    "deeponet": training.deeponet_rows,
+    "fno": training.fno_rows,
+    "step": training.step_rows,
+    "forecast": forecast.rows,
     "help": start.rows,
 }
 

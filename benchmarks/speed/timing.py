@@ -50,7 +50,7 @@ class Row:
 
     def __str__(self) -> str:
         share = self.ours.seconds / self.peer.seconds
-        ratio = f"{share:.2f}x the time" if self.within else f"{1 / share:.1f}x as fast"
+        ratio = f"{share:.2f}x the time" if self.within else f"{1 / share:.3g}x as fast"
         targets = []
         if self.faster:
             targets.append((f"at least {self.faster:g}x", 1 / share >= self.faster))

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 # Wherever these are installed, xarray imports them to ask whether a NumPy array is one of theirs.
 _ARRAY_LIBRARIES = ("dask", "distributed", "pint")
-_TRAINING_COMMANDS = ("train", "reproduce", "demo")
+_MODEL_COMMANDS = ("train", "evaluate", "forecast", "reproduce", "demo")
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
@@ -20,7 +20,7 @@ def shorten_start_and_exit(arguments: Sequence[str]) -> None:
     # A full collection walks every object of every library, for 0.1 s, several times in the imports and at exit.
     gc.set_threshold(*gc.get_threshold()[:2], 1000)
     atexit.register(gc.freeze)
-    if arguments and arguments[0] in _TRAINING_COMMANDS:
+    if arguments and arguments[0] in _MODEL_COMMANDS:
         keep_freed_memory()
 
 

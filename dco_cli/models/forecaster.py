@@ -23,7 +23,7 @@ MAX_PARAMETERS = 500_000_000
 
 class Encoded(NamedTuple):
     latents: list[tuple[Latent, Tensor | None]]  # each with the turn that it was seen in
-    base: Tensor  # (slots, batch, targets): what the operator's output is added to
+    base: Tensor | None  # (slots, batch, targets): what a predicted change is added to
     seconds: Tensor
 
 
@@ -91,12 +91,13 @@ class Forecaster(nn.Module):
             torch.zeros_like(current[:, 0]) if source is None else current[:, source] - mean
             for source, mean in zip(self.sources, self.target_mean, strict=True)
         ]
-        return Encoded(latents, slot_table(torch.stack(base, 1)), states.seconds)
+        is_change = any(source is not None for source in self.sources)
+        return Encoded(latents, slot_table(torch.stack(base, 1)) if is_change else None, states.seconds)
 
     def decode(self, encoded: Encoded, queries: Queries) -> Tensor:
         """Physical (batch, targets, queries)."""
         scale = self.output_scale(encoded.seconds) / len(encoded.latents)
-        values = queries.interpolation.interpolate(encoded.base)
+        values = scale.new_zeros(()) if encoded.base is None else queries.interpolation.interpolate(encoded.base)
         for latent, turn in encoded.latents:
             turned = queries if turn is None else self.turns.queries(queries, turn)
             with self._precision():

@@ -84,10 +84,14 @@ class RbfFeatures(nn.Module):
     def kernel(self, unit: Tensor) -> Tensor:
         """(points, 3) to (points, references)"""
         with torch.autocast(unit.device.type, enabled=False):
-            # The square of y is the same for every reference point, so it cancels.
-            closeness = 2 * self.frame(unit) @ self.references.T - self.references.square().sum(1)
+            place, references = self.frame(unit), self.references
+            # Minus the squared distances, as one product.
+            left = torch.cat([place, place.square().sum(1, keepdim=True), torch.ones_like(place[:, :1])], 1)
+            right = torch.cat(
+                [2 * references, -torch.ones_like(references[:, :1]), -references.square().sum(1, keepdim=True)], 1
+            )
             # Unfloored, the far kernel values are denormal numbers, which a CPU multiplies very slowly.
-            return (self.sharpness * closeness).log_softmax(-1).clamp(min=-30).exp()
+            return (left @ (self.sharpness * right).T).clamp_(min=-40).softmax(-1)
 
     def forward(self, unit: Tensor) -> Tensor:
         return self.kernel(unit) @ self.weights
