@@ -3,7 +3,7 @@
 python -m benchmarks.gpu --years 10
 
 The fields are generated noise with a red spectrum, since a step's time does not depend on its values. Ten years
-take 12 GB of memory and 36 GB of disk, in a temporary folder.
+take 12 GB of memory and 36 GB of disk, in a temporary folder. The slow ways are timed over 200 steps.
 """
 
 import argparse
@@ -21,11 +21,11 @@ from dco_cli.data.dataset import DataSet
 from dco_cli.data.grid import Grid
 
 WAYS = {
-    "eager float32": {"launch": "eager", "mixed_precision": False},
-    "eager bfloat16": {"launch": "eager"},
     "graph": {"launch": "graph"},
-    "graph, read from disk": {"launch": "graph", "keep_on_card": False},
+    "eager float32": {"launch": "eager", "mixed_precision": False},
     "compiled": {"launch": "compiled"},
+    "graph, read from disk": {"launch": "graph", "keep_on_card": False},
+    "eager bfloat16": {"launch": "eager"},
 }
 
 
@@ -56,12 +56,18 @@ if __name__ == "__main__":
         print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}, {arguments.years:g} years.")
         print(f"Generating, `prepare` and `features` took {time.perf_counter() - started:.0f} s.\n")
         print("| Steps | Batch | ms a step | s an epoch | Start, s | Card memory, GB |\n|---|---|---|---|---|---|")
+        on_card = None
         for way in arguments.ways:
             torch.cuda.reset_peak_memory_stats()
-            steps = Steps(data, "cuda", training=WAYS[way])
+            is_kept = WAYS[way].get("keep_on_card", True)
+            steps = Steps(data, "cuda", on_card if is_kept else None, training=WAYS[way])
+            on_card = steps.samples if is_kept else on_card
             batch = steps.run.config.training.batch_size
             epoch = -(-len(steps.samples) // batch)
-            pace, memory_gb = steps.pace(epoch), torch.cuda.max_memory_allocated() / 1e9
+            pace, memory_gb = (
+                steps.pace(epoch if way in ("graph", "compiled") else min(epoch, 200)),
+                torch.cuda.max_memory_allocated() / 1e9,
+            )
             figures = f"{1e3 * pace.step_s:.1f} | {epoch * pace.step_s:.1f} | {pace.start_s:.0f} | {memory_gb:.1f}"
             print(f"| {way} | {batch} | {figures} |", flush=True)
             del steps

@@ -22,10 +22,11 @@ class Pace(NamedTuple):
 
 
 class Steps:
-    def __init__(self, data: DataSet, device: str, **settings: dict) -> None:
+    def __init__(self, data: DataSet, device: str, samples: Samples | None = None, **settings: dict) -> None:
+        """`samples` are an earlier one's, which may be on the card already."""
         team, leads = Team.join(device), [data.manifest.step]
         self.run = new_manifest(data, None, leads, merged(settings), None, team)
-        self.samples = Samples(data, None, "train", leads, self.run.config.model.imfs)
+        self.samples = samples or Samples(data, None, "train", leads, self.run.config.model.imfs)
         self.state = new_state(self.run, self.samples, team.device)
         self.learn = Stepper(self.state, self.run.config, data.grid, team)
         self.batches = feed(self.samples, self.run.config, 0, team)

@@ -144,6 +144,7 @@ class RunManifest(Manifest):
     truth: DataManifest | None = None
     leads: list[timedelta]
     init: str | None = None  # the run whose weights it started from
+    init_periods: list[tuple[datetime, datetime]] = []  # what that run and its own parents trained and validated on
     config: Config
     sifts: int
     device: str
@@ -151,3 +152,6 @@ class RunManifest(Manifest):
     steps_done: int = 0
     seconds: float = 0
     best: Validation | None = None
+
+    def init_saw(self, start: datetime, end: datetime) -> bool:
+        return any(first <= end and start < last for first, last in self.init_periods)

@@ -33,15 +33,21 @@ class Places:
     """Query points in chunks. Few are worked out once; many are worked out anew on each pass."""
 
     def __init__(
-        self, model: Forecaster, lat_deg: np.ndarray, lon_deg: np.ndarray, elevation_m: np.ndarray | None = None
+        self,
+        model: Forecaster,
+        lat_deg: np.ndarray,
+        lon_deg: np.ndarray,
+        elevation_m: np.ndarray | None = None,
+        with_offsets: bool = True,
     ) -> None:
-        self._model, self.count = model, len(lat_deg)
+        self._model, self.count, self._with_offsets = model, len(lat_deg), with_offsets
         self._coordinates = [lat_deg, lon_deg] + ([] if elevation_m is None else [elevation_m])
         self._kept = list(self._chunks()) if self.count <= _QUERIES_KEPT else None
 
     def _chunks(self) -> Iterator[tuple[slice, Queries]]:
         for chunk in blocks(self.count, points_at_once(self._model.device)):
-            yield chunk, self._model.queries(*(held[chunk] for held in self._coordinates))
+            queries = self._model.queries(*(held[chunk] for held in self._coordinates))
+            yield chunk, queries if self._with_offsets else queries._replace(offsets=0 * queries.offsets)
 
     def chunks(self) -> Iterable[tuple[slice, Queries]]:
         return self._kept or self._chunks()
@@ -115,7 +121,8 @@ class Run:
 
     @cached_property
     def _own_places(self) -> Places:
-        return Places(self.model, *self.manifest.data.grid.points())
+        """A state that is stepped from must be like the data, and not like a finer truth."""
+        return Places(self.model, *self.manifest.data.grid.points(), with_offsets=False)
 
     def _imfs(self, fields: np.ndarray) -> np.ndarray:
         moments = [self.manifest.data.moments[name] for name in self.manifest.data.changing_inputs]

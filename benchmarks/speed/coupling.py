@@ -17,7 +17,11 @@ couple, is_training = {"ours": couple_all, "peer": written_out}[sys.argv[1]], sy
 shapes = (8, 5, 128, 32), (8, 5, 128), (32768, 32)
 keys, values, psi = ((0.5 * torch.randn(shape)).requires_grad_(is_training) for shape in shapes)
 torch.testing.assert_close(couple_all(keys, values, psi[:99]), written_out(keys, values, psi[:99]))
-work = (lambda: couple(keys, values, psi).square().sum().backward()) if is_training else lambda: couple(keys, values, psi)
+
+def work():
+    loss = couple(keys, values, psi).square().sum()
+    return loss.backward() if is_training else loss
+
 print(best_of(work).seconds)
 """
 

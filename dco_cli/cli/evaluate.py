@@ -44,6 +44,8 @@ def show_scores(scores: "xr.Dataset") -> None:
     report = score_records(scores)
     say(f"Data: {report['origin']}")
     say(f"The {report['split']} period of {report['truth']}, on {report['grid']}")
+    if "caveat" in report:
+        say(f"Caveat: {report['caveat']}")
     channels, keys = list(scores["channel"].values), list(report["definitions"])
     for lead, group in itertools.groupby(report["scores"], lambda row: row["lead"]):
         rows = sorted(group, key=lambda row: channels.index(row["channel"]))

@@ -37,9 +37,9 @@ def command(
 
     Ctrl-C leaves a checkpoint, from which --resume goes on.
     """
-    from dco_cli.training.team import is_leader
+    from dco_cli.training.team import is_follower
 
-    if not is_leader():
+    if is_follower():
         keep_quiet()
     path = dco_cli.train(
         data,
@@ -58,7 +58,7 @@ def command(
         overwrite=overwrite,
         workdir=workdir,
     )
-    if not is_leader():
+    if is_follower():
         return
     run = dco_cli.inspect(path)
     say(f"The run {run['name']} is at {path}, with the weights of step {run['best_step']} of {run['steps']}.")

@@ -138,6 +138,10 @@ class Grid:
     def covers(self, other: "Grid") -> bool:
         return bool(self.contains(other.lat[[0, -1], None], other.lon).all())
 
+    def is_finer_than(self, other: "Grid") -> bool:
+        """By enough to show something more."""
+        return self.spacing_deg < 0.75 * other.spacing_deg
+
     def matches(self, other: "Grid") -> bool:
         """Equal but for the rounding of stored coordinates."""
         return self.shape == other.shape and bool(

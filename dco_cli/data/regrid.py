@@ -11,6 +11,8 @@ from dco_cli.data.stencil import LINEAR, Kernel, stencil
 if TYPE_CHECKING:
     from scipy import sparse
 
+_POINTS_AT_ONCE = 8192
+
 
 def regrid(values: np.ndarray, source: Grid, target: Grid, kernel: Kernel = LINEAR) -> np.ndarray:
     """Take (..., rows, columns) on `source`, which must cover `target`, to float32 on `target`."""
@@ -19,6 +21,17 @@ def regrid(values: np.ndarray, source: Grid, target: Grid, kernel: Kernel = LINE
     needed, matrix = _weights(source, target, kernel)
     mapped = values.reshape(-1, source.size).take(needed, 1) @ matrix
     return mapped.astype(np.float32, order="C").reshape(*values.shape[:-2], *target.shape)
+
+
+def interpolate(values: np.ndarray, grid: Grid, lat_deg: np.ndarray, lon_deg: np.ndarray, kernel: Kernel) -> np.ndarray:
+    """(..., rows, columns) to (..., points), a block at a time and with no matrix kept."""
+    table = np.concatenate([values.reshape(*values.shape[:-2], -1), values[..., [0, -1], :].mean(-1)], -1)
+    edges = range(_POINTS_AT_ONCE, len(lat_deg), _POINTS_AT_ONCE)
+    places = zip(np.split(lat_deg, edges), np.split(lon_deg, edges), strict=True)
+    stencils = (stencil(grid, lat, lon, kernel) for lat, lon in places)
+    return np.concatenate(
+        [(table[..., slots] * weights).sum(-1, where=weights != 0) for slots, weights in stencils], -1
+    )
 
 
 @lru_cache(maxsize=8)

@@ -9,7 +9,7 @@ import xarray as xr
 
 from dco_cli.data.dataset import DataSet
 from dco_cli.data.splits import PERIOD_NAMES, Split
-from dco_cli.errors import DcoError
+from dco_cli.errors import DcoError, listing
 from dco_cli.evaluation import bootstrap
 from dco_cli.evaluation.scorer import BASELINES, Scorer, Terms
 from dco_cli.evaluation.scores import DEFINITIONS, summarise
@@ -60,6 +60,11 @@ def evaluate(
     models = dict.fromkeys(str(name) for part in parts for name in part["model"].values)
     order = sorted(models, key=lambda name: name in BASELINES)
     scores = xr.concat([part.reindex(model=order) for part in parts], "lead")
+    first_time, last_time = dataset.times[dataset.period(split)][[0, -1]].tolist()
+    if seen := [
+        label for label, run in labelled.items() if split != "train" and run.manifest.init_saw(first_time, last_time)
+    ]:
+        scores.attrs["caveat"] = f"{listing(seen)} started from weights that were learned from dates in this period."
     units = [channel.units for channel in first.data.channels(first.data.targets)]
     return scores.assign_coords(units=("channel", units)).assign_attrs(
         data=dataset.name,

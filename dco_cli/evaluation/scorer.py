@@ -85,5 +85,6 @@ class Scorer:
 
 
 def _joined(parts: list[Terms]) -> Terms:
+    """A part holds the labels of one grid alone."""
     labels = dict.fromkeys(label for part in parts for label in part)
     return {label: np.concatenate([part[label] for part in parts if label in part]) for label in labels}

@@ -35,7 +35,8 @@ def destination(
     if sum(choice is not None for choice in (grid, like, points)) > 1:
         raise DcoError("Give only one of --grid, --like and --points.")
     if points is not None:
-        return _at_points(domain, read_points(points, bool(run.truth and "orography" in run.truth.static_inputs)))
+        knows_relief = run.truth and "orography" in run.truth.static_inputs and run.truth.grid.is_finer_than(domain)
+        return _at_points(domain, read_points(points, bool(knows_relief)))
     chosen = domain if grid is None else Grid.regular(parse_spacing(grid), within=domain)
     if like is not None:
         chosen = _grid_of(like)

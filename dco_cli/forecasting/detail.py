@@ -5,18 +5,15 @@ from datetime import timedelta
 
 import numpy as np
 
-from dco_cli.data.checks import MissingValuesError
 from dco_cli.data.grid import Grid
-from dco_cli.data.regrid import regrid
+from dco_cli.data.regrid import interpolate
 from dco_cli.data.series import Series
-from dco_cli.data.stencil import CUBIC, LINEAR, stencil
-from dco_cli.data.store import blocks
-from dco_cli.evaluation.scores import area_mean
+from dco_cli.data.stencil import CUBIC, LINEAR
 from dco_cli.forecasting.destination import Destination
 from dco_cli.manifests import RunManifest
+from dco_cli.models.location import even_points
 
-_FINER = 0.75  # of the spacing that the run knows
-_POINTS_AT_ONCE = 65536
+_PROBES = 20_000
 
 
 class Detail:
@@ -24,39 +21,29 @@ class Detail:
 
     def __init__(self, run: RunManifest, series: Series, where: Destination) -> None:
         self._data, self._series, self._where = run.data, series, where
-        self._known = (run.truth or run.data).grid
-        self._grids: dict[str, Grid] = {}
+        self._known = run.truth.grid if run.truth and run.truth.grid.is_finer_than(run.data.grid) else run.data.grid
+        self._probes = even_points(self._known, _PROBES)
+        self.grids: dict[str, Grid] = {}  # of the targets that have detail
         for name in run.data.targets:
             grids = list(series.grids(name)) if name in run.data.changing_inputs else []
-            is_alike = all(grid.matches(grids[0]) for grid in grids)
-            if grids and is_alike and grids[0].spacing_deg < _FINER * self._known.spacing_deg:
-                self._grids[name] = grids[0]
-
-    @property
-    def names(self) -> list[str]:
-        return list(self._grids)
+            if grids and grids[0].is_finer_than(self._known) and all(grid.matches(grids[0]) for grid in grids):
+                self.grids[name] = grids[0]
 
     def add_to(self, values: np.ndarray, times: np.ndarray, leads: Sequence[timedelta]) -> None:
         """`values` is (times, leads, targets, points)."""
-        steps = np.array([lead / self._data.step for lead in leads])[:, None]
-        for name in self._grids:
+        where, steps = self._where, np.array([lead / self._data.step for lead in leads])[:, None]
+        # Most detail is relief, which a station's own elevation has accounted for already.
+        wanted = True if where.elevation_m is None else np.isnan(where.elevation_m)
+        for name in self.grids:
             for time, forecast in zip(times, values[:, :, self._data.targets.index(name)], strict=True):
-                if found := self._at(name, time):
-                    forecast += found[1] ** steps * found[0]
+                dates, channels = time - np.array([self._data.step, 0], "m8[s]"), self._data.channels([name])
+                grids = self.grids[name], self._known
+                fine, coarse = (self._series.read(channels, dates, grid, allow_nan=True)[:, 0] for grid in grids)
+                previous, current = self._at(name, fine, coarse, *self._probes)
+                lasting = max(0.0, 2 * (previous @ current) / (previous @ previous + current @ current or 1))
+                forecast += lasting**steps * (wanted * self._at(name, fine[1], coarse[1], where.lat_deg, where.lon_deg))
 
-    def _at(self, name: str, time: np.datetime64) -> tuple[np.ndarray, float] | None:
-        """The detail at each point, and the share of it that lasts a step."""
-        known, whole = self._known, self._grids[name]
-        rows, columns = known.contains(whole.lat, known.lon[:1]), known.contains(known.lat[:1], whole.lon)
-        grid, dates = Grid.of(whole.lat[rows], whole.lon[columns]), time - np.array([self._data.step, 0], "m8[s]")
-        try:
-            fine = self._series.read(self._data.channels([name]), dates, grid)[:, 0]
-        except MissingValuesError:  # between the points that the model reads
-            return None
-        detail = fine - regrid(regrid(fine, grid, known), known, grid, CUBIC)
-        power = area_mean(np.square(detail), grid).mean()
-        lasting = float(area_mean(detail[0] * detail[1], grid) / power) if power else 0.0
-        slots = np.r_[detail[1].ravel(), detail[1, [0, -1]].mean(1)]
-        lat, lon = self._where.lat_deg, self._where.lon_deg
-        stencils = (stencil(grid, lat[part], lon[part], LINEAR) for part in blocks(len(lat), _POINTS_AT_ONCE))
-        return np.concatenate([(slots[near] * weights).sum(1) for near, weights in stencils]), max(0.0, lasting)
+    def _at(self, name: str, fine: np.ndarray, coarse: np.ndarray, lat: np.ndarray, lon: np.ndarray) -> np.ndarray:
+        """Zero where a value is missing between the points that the model reads."""
+        seen = interpolate(coarse, self._known, lat, lon, CUBIC)
+        return np.nan_to_num(interpolate(fine, self.grids[name], lat, lon, LINEAR) - seen)

@@ -13,7 +13,7 @@ from dco_cli.data.checks import MissingValuesError
 from dco_cli.data.files import Files
 from dco_cli.data.series import Overlap, Series, open_series
 from dco_cli.data.store import BLOCK_BYTES, block_length, blocks
-from dco_cli.disk import require_room
+from dco_cli.disk import format_bytes, require_room
 from dco_cli.errors import DcoError, listing
 from dco_cli.forecasting.destination import Destination, destination
 from dco_cli.forecasting.detail import Detail
@@ -23,6 +23,8 @@ from dco_cli.progress import log, track
 from dco_cli.runs import Places, Run
 from dco_cli.times import Leads, format_duration, format_span, format_time, parse_leads
 from dco_cli.workspace import Location
+
+MAX_TIME_BYTES = 4e9
 
 
 class ForecastOptions(TypedDict, total=False):
@@ -54,21 +56,26 @@ def forecast(files: Files, *, output: Location | None = None, **options: Unpack[
     leads = run.manifest.leads if (lead := options.get("lead")) is None else parse_leads(lead)
     run.route(leads)
     where = destination(run.manifest, options.get("grid"), options.get("like"), options.get("points"))
+    time_bytes = 4 * len(leads) * len(data.targets) * len(where.lat_deg)
+    if len(leads) > 1 and time_bytes > MAX_TIME_BYTES:
+        raise DcoError(
+            f"The {len(leads)} leads from one time would take {format_bytes(time_bytes)} of memory, past the limit of "
+            f"{format_bytes(MAX_TIME_BYTES)}. Ask for fewer at once, or for a coarser grid."
+        )
     with open_series(files, options.get("member"), options.get("overlap")) as series:
         series.require_readable(data.changing_inputs)
         times = initial_times(series, data, options.get("time", "latest"))
         states = np.union1d(times - np.timedelta64(data.step, "s"), times)
         series.require_cover(data.changing_inputs, data.grid, "the model's grid", states)
         path = None if output is None else Path(output).expanduser()
-        time_bytes = 4 * len(leads) * len(data.targets) * len(where.lat_deg)
         if path:
             check_output(path, "point" in where.sizes, series.paths)
             require_room(path.parent, len(times) * time_bytes, "This forecast")
         span = format_span(times) if len(times) > 1 else format_time(times[0])
         log.info(f"Forecasting {listing(map(format_duration, leads), 6)} ahead from {span}. Trained on: {data.origin}.")
         detail = Detail(run.manifest, series, where) if options.get("detail", True) else None
-        if detail and detail.names:
-            log.info(f"Keeping the input's finer detail in {listing(detail.names)}.")
+        if detail and detail.grids:
+            log.info(f"Keeping the input's finer detail in {listing(detail.grids)}.")
         parts = _parts(run, series, times, leads, where, detail, max(1, int(BLOCK_BYTES // time_bytes)))
         return write_forecast(parts, path) if path else xr.concat(list(parts), "time")
 
@@ -92,8 +99,11 @@ def _parts(
                 fields = series.read(channels, dates, data.grid)
             except MissingValuesError as error:
                 raise DcoError(f"{error} Fill them in, or choose another --time.") from None
-            values = np.stack(list(run.predict(dates, fields, pairs.reshape(-1, 2), places, leads)), 1)
-            if detail:
+            values = np.empty((len(times[block]), len(leads), len(data.targets), places.count), np.float32)
+            for index, held in enumerate(run.predict(dates, fields, pairs.reshape(-1, 2), places, leads)):
+                values[:, index] = held
+            if detail and detail.grids:
                 detail.add_to(values, times[block], leads)
+                np.maximum(values, run.model.floors.cpu().numpy(), out=values)
             yield forecast_dataset(values, times[block], leads, where, run, series.origin)
             advance(len(values))

@@ -47,7 +47,7 @@ def read_points(source: Location | pd.DataFrame, with_elevation: bool = False) -
             )
     heights = {column: unit for column in table if (unit := _elevation_unit(column)) is not None}
     if heights and not with_elevation:
-        log.warning(f"The elevations in {label} are not used: that takes a run trained on a --truth with orography.")
+        log.warning(f"The elevations in {label} are not used: that needs a run with a finer --truth and orography.")
     elif len(heights) > 1:
         raise DcoError(f"{label} has several columns of elevation: {listing(heights)}. Keep one.")
     elif heights:

@@ -9,7 +9,6 @@ from pathlib import Path
 
 from dco_cli.data.dataset import DataSet
 from dco_cli.data.splits import PERIOD_NAMES
-from dco_cli.data.windows import find_windows
 from dco_cli.devices import choose_device
 from dco_cli.errors import DcoError, listing
 from dco_cli.models.fno import FNO
@@ -122,8 +121,7 @@ def _leads(data: DataSet, given: Words, notes: list[str]) -> list[timedelta]:
             for split in PERIOD_NAMES:
                 data.windows(split, lead)
         return leads
-    periods = [data.times[data.period(split)] for split in PERIOD_NAMES]
-    leads = [lead for lead in PAPER_LEADS if all(len(find_windows(times, step, lead)) for times in periods)]
+    leads = [lead for lead in PAPER_LEADS if all(data.has_windows(split, lead) for split in PERIOD_NAMES)]
     if ruled_out := [format_duration(lead) for lead in PAPER_LEADS if lead not in leads]:
         notes.append(f"The data set's times, {format_duration(step)} apart, rule out the leads {listing(ruled_out)}.")
     if not leads:

@@ -42,6 +42,7 @@ def feed(samples: Samples, config: Config, first_step: int, team: Team) -> Gener
     steps = itertools.count(first_step)
     if team.device.type == "cpu" or (config.training.keep_on_card and samples.keep_on(team.device)):
         yield from map(fetch, steps)
+        return
     with ThreadPoolExecutor(_AHEAD, initializer=torch.cuda.set_device, initargs=(team.device,)) as pool:
         coming = deque(pool.submit(fetch, next(steps)) for _ in range(_AHEAD))
         for step in steps:

@@ -6,6 +6,7 @@ from dco_cli.config import Settings, merged
 from dco_cli.errors import DcoError
 from dco_cli.manifests import RunManifest
 from dco_cli.models.forecaster import Forecaster
+from dco_cli.progress import log
 
 
 def inherited_settings(parent: RunManifest, parent_name: str, chosen: Settings) -> Settings:
@@ -26,8 +27,8 @@ def inherit(model: Forecaster, parent: Forecaster, parent_name: str) -> None:
     axes, weights = model.operator.named_axes(), dict(parent.operator.named_parameters())
     if not axes and (any(new != old for new, old in names.values()) or model.task.grid.shape != parent.task.grid.shape):
         raise DcoError(
-            f"To start from {parent_name}, the data set must have its inputs, targets and grid, in the same order "
-            f"(`dco inspect {parent_name}` lists them). Only an anchored DCO can move to others."
+            f"To start from {parent_name}, a run must have its inputs, targets and grid, in the same order, and like "
+            f"it one lead or several (see `dco inspect {parent_name}`). Only an anchored DCO can move to others."
         )
     for key, parameter in model.operator.named_parameters():
         if key in axes:
@@ -35,6 +36,12 @@ def inherit(model: Forecaster, parent: Forecaster, parent_name: str) -> None:
             _copy_named(parameter.data.movedim(axis, 0), weights[key].movedim(axis, 0), *names[kind], kind == "maps")
         elif key in weights and weights[key].shape == parameter.shape:
             parameter.data.copy_(weights[key])
+        else:
+            log.warning(f"{key} has another shape in {parent_name}, and so starts from random weights.")
+    if model.ground and not parent.ground and axes:
+        log.warning(
+            f"{parent_name} had no --truth, so it has fewer anchors than a new run would, and less fine detail."
+        )
 
 
 def _copy_named(new: Tensor, old: Tensor, names: list[str], old_names: list[str], zero_others: bool) -> None:

@@ -64,7 +64,7 @@ class Job:
             state.load(folder)
         elif self.resume:
             log.warning(f"{self.name} was stopped before its first checkpoint, so it starts again.")
-        elif team.leads:
+        elif team.is_leader:
             shutil.rmtree(folder, ignore_errors=True)
             with staged(folder) as aside:
                 aside.mkdir()
@@ -73,7 +73,7 @@ class Job:
                     state.save(aside)  # so that resuming never needs the parent
         self._announce(state, len(training), team)
         fit(state, config, training, validation, folder, team)
-        if team.leads:
+        if team.is_leader:
             self._finish(state, validation)
 
     def _announce(self, state: TrainingState, windows: int, team: Team) -> None:
@@ -86,6 +86,11 @@ class Job:
             f"{self.manifest.parameters:,} parameters, {config.model.imfs} IMFs, {windows} windows, "
             f"for {' or '.join(budget)}."
         )
+        if self.manifest.init_saw(self.manifest.data.val_from, self.manifest.data.end):
+            log.warning(
+                f"{self.manifest.init} learned from dates in this run's validation or test period. If that was the "
+                "same weather, the scores will be too good. To avoid it, prepare the data with later periods."
+            )
         if state.model.operator.notice:
             log.warning(state.model.operator.notice)
 

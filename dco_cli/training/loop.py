@@ -68,17 +68,17 @@ def fit(state: TrainingState, config: Config, training: Samples, validation: Sam
             history.seconds, is_stopping = team.agree(time.monotonic() - started, stop.is_set())
             history.step += 1
             share = min(spent(history, budget), 1)
-            due = team.leads and int(share * VALIDATIONS) > int(before * VALIDATIONS)
+            due = team.is_leader and int(share * VALIDATIONS) > int(before * VALIDATIONS)
             # Under a budget in minutes, a slow validation gives way to training.
             if due and (share == 1 or not budget.minutes or validating_s <= _VALIDATION_SHARE * history.seconds):
                 scores = validate(state.average, validation, places, history.step)
                 validating_s += time.monotonic() - started - history.seconds
                 _record(state, scores, float(torch.stack(losses).mean()))
                 status = f"validation loss {scores.loss:.4g}"
-            losses = [] if due or not team.leads else losses
+            losses = [] if due or not team.is_leader else losses
             advance(share - before, status)
             is_unsaved = share < 1 and history.seconds - saved_s > (worth_saving_s if due else _CHECKPOINT_EVERY_S)
-            if team.leads and (is_unsaved or is_stopping):
+            if team.is_leader and (is_unsaved or is_stopping):
                 state.save(folder)
                 saved_s = history.seconds
             if is_stopping:

@@ -1,6 +1,7 @@
 """Which run `--resume` means, and whether it is still the same run."""
 
 from datetime import timedelta
+from pathlib import Path
 
 from dco_cli.config import Settings
 from dco_cli.errors import DcoError, listing
@@ -22,7 +23,12 @@ def resumable_name(space: Workspace, name: str | None) -> str:
 
 
 def require_unchanged(
-    name: str, run: RunManifest, chosen: Settings, leads: list[timedelta] | None, truth: Location | None
+    name: str,
+    run: RunManifest,
+    chosen: Settings,
+    leads: list[timedelta] | None,
+    truth: Location | None,
+    init: Location | None,
 ) -> None:
     held = run.config.model_dump()
     changes = [
@@ -35,6 +41,8 @@ def require_unchanged(
         changes.append(f"a lead of {format_leads(run.leads)}")
     if truth and not run.truth:
         changes.append("no --truth")
+    if init and Path(init).resolve().name != run.init:
+        changes.append(f"--init {run.init}" if run.init else "no --init")
     if changes:
         raise DcoError(
             f"The run '{name}' has {'; '.join(changes)}. Its schedule depends on its settings, "

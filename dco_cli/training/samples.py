@@ -85,6 +85,8 @@ class Samples:
 
     def keep_on(self, device: torch.device) -> bool:
         """Copy the training period to a card, if it fits there."""
+        if self._on_card:
+            return True
         count, answers = self.windows.max() + 1, np.r_[self.windows[:, 2], self.reversed_windows[:, 2]]
         sample = self._read(answers[:1], answers[:1])
         needed_bytes = count * sum(array.nbytes for array in sample)

@@ -15,8 +15,9 @@ Shared = TypeVar("Shared")
 _PATIENCE = timedelta(hours=24)
 
 
-def is_leader() -> bool:
-    return os.environ.get("RANK", "0") == "0" or "LOCAL_RANK" not in os.environ
+def is_follower() -> bool:
+    """Known before the team is joined."""
+    return os.environ.get("RANK", "0") != "0" and "LOCAL_RANK" in os.environ
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,7 @@ class Team:
         return cls(device, distributed.get_rank(), distributed.get_world_size(), is_distributed=True)
 
     @property
-    def leads(self) -> bool:
+    def is_leader(self) -> bool:
         return self.rank == 0
 
     def from_leader(self, value: Shared) -> Shared:

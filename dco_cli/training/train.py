@@ -61,7 +61,7 @@ def train(
     checked(chosen, "The command")
     leads = None if lead is None else parse_leads(lead)
     team, space, parent = Team.join(device), Workspace(workdir), None
-    if not team.leads:
+    if not team.is_leader:
         return _follow(team)
     if resume:
         name = resumable_name(space, name)
@@ -69,7 +69,7 @@ def train(
         manifest = RunManifest.load(space.runs.path(name) if finished else space.runs.partial(name))
         dataset = DataSet.matching(manifest.data, data, workdir, manifest.data_name)
         fine = DataSet.matching(manifest.truth, truth, workdir, str(manifest.truth_name)) if manifest.truth else None
-        require_unchanged(name, manifest, chosen, leads, truth)
+        require_unchanged(name, manifest, chosen, leads, truth, init)
         if finished:
             log.info(f"The run {name} is already finished.")
             return team.from_leader(space.runs.path(name))
@@ -130,6 +130,7 @@ def new_manifest(
         raise DcoError(f"To learn from it, the truth ({truth.grid}) must cover the data set's grid ({data.grid}).")
     if truth:
         truth_positions(data, truth, np.concatenate(training + validation))
+    earlier = RunManifest.load(parent) if parent else None
     manifest = RunManifest(
         data_name=data.name,
         data=data.manifest,
@@ -137,6 +138,7 @@ def new_manifest(
         truth=truth.manifest if truth else None,
         leads=leads,
         init=parent.name if parent else None,
+        init_periods=[*earlier.init_periods, (earlier.data.start, earlier.data.test_from)] if earlier else [],
         config=complete(chosen, data, len(training[0]), truth is not None, team),
         sifts=SIFTS,
         device=team.device.type,

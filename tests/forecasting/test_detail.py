@@ -26,6 +26,26 @@ def test_detail_is_kept_as_far_as_it_lasted_from_one_state_to_the_next(run, prev
     assert (added * peaks).sum() / (peaks**2).sum() == pytest.approx(share, abs=0.02)
 
 
+def test_a_field_with_no_detail_gets_none_up_to_a_regions_edges(home):
+    fields = weather(Grid.of(np.arange(47.2, 57, 0.25), np.arange(-6.8, 6, 0.25)), periods=2)
+    fields["t850"] = 0 * fields.t850 + 220 + fields.latitude
+    fields.t850.attrs["units"] = "K"
+    kept, dropped = (dco_cli.forecast(fields, run=home / "runs/region", detail=held).t850 for held in (True, False))
+    np.testing.assert_allclose(kept, dropped, atol=1e-3)
+
+
+def test_detail_is_not_added_twice_by_an_elevation_or_by_a_coarser_truth():
+    dco_cli.prepare(weather(), scale="native", name="data")
+    for spacing in (11.25, 45):
+        dco_cli.prepare(weather(Grid.regular(spacing)), scale="native", name=f"{spacing}deg")
+    finer, coarser = (dco_cli.train("data", truth=truth, steps=1) for truth in ("11.25deg", "45deg"))
+    fields, stations = with_peaks(1, 1)[0], pd.DataFrame({"lat": FINE.lat[6], "lon": 30, "elevation": [900, np.nan]})
+    kept, dropped = (dco_cli.forecast(fields, run=finer, points=stations, detail=held).t850 for held in (True, False))
+    assert (kept != dropped).values.ravel().tolist() == [False, True]
+    kept, dropped = (dco_cli.forecast(weather(), run=coarser, detail=held).t850 for held in (True, False))
+    assert (kept == dropped).all()
+
+
 def test_points_get_the_same_detail_and_the_models_own_grid_gets_none(run):
     fields, _ = with_peaks(1, 1)
     on_grid = dco_cli.forecast(fields, run=run, like=fields).t850.squeeze()

@@ -7,6 +7,7 @@ import xarray as xr
 
 import dco_cli
 from dco_cli import DcoError
+from dco_cli.data.grid import Grid
 from dco_cli.manifests import RunManifest
 from dco_cli.stepping import route
 from dco_cli.times import parse_leads
@@ -79,6 +80,20 @@ def test_a_lead_that_cannot_be_reached_is_refused_with_the_reason(several, run):
     dco_cli.prepare(weather(), scale="native", inputs="z500,t850", targets="z500")
     with pytest.raises(DcoError, match="does not predict t850"):
         dco_cli.forecast(INPUT, run=dco_cli.train(steps=1), lead="12h")
+
+
+def test_stepping_does_not_pile_up_the_offset_of_a_finer_truth():
+    warmer = weather(Grid.regular(11.25))
+    warmer["t850"] += 2
+    dco_cli.prepare(warmer, scale="native", name="fine")
+    dco_cli.prepare(weather(), scale="native")
+    out = dco_cli.forecast(INPUT, run=dco_cli.train(truth="fine", steps=1), lead="6h-30h").t850
+    np.testing.assert_allclose(out.mean(["latitude", "longitude"]) - INPUT.t850[-1].mean(), 2, atol=0.8)
+
+
+def test_more_leads_than_memory_would_hold_are_refused_at_once(several):
+    with pytest.raises(DcoError, match="fewer at once"):
+        dco_cli.forecast(INPUT, run=several, lead="6h-125d", grid=0.2)
 
 
 def test_files_hold_every_lead(several):

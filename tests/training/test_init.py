@@ -29,6 +29,15 @@ def test_it_gives_a_head_start_on_later_weather_with_other_channels_and_a_finer_
     assert all(tuned[name] < 0.7 * fresh[name] for name in ("z500", "t850"))
 
 
+def test_scores_say_so_when_an_ancestor_learned_from_their_dates(run, dco):
+    dco_cli.prepare(weather(start="2020-06-01"), scale="native")
+    parent = train(init=run, steps=1)
+    assert "Caveat" not in dco("evaluate").out
+    dco_cli.prepare(weather(start="2020-02-10"), scale="native")
+    assert "learned from dates" in dco("train", "--init", parent, "--steps", 1).err
+    assert "Caveat" in dco("evaluate").out
+
+
 def test_a_run_resumes_without_its_parent(run, monkeypatch):
     dco_cli.prepare(weather(), scale="native")
     whole = train(init=shutil.copytree(run, "parent"))
