@@ -1,6 +1,10 @@
 """Where tensors live, and in what precision."""
 
+import importlib.util
 import re
+import shutil
+import sysconfig
+from pathlib import Path
 
 import torch
 
@@ -27,6 +31,12 @@ def bfloat16_is_fast(device: torch.device) -> bool:
     if device.type == "cuda":
         return torch.cuda.get_device_capability(device)[0] >= 8
     return torch.cpu._is_avx512_bf16_supported()
+
+
+def can_compile() -> bool:
+    """Triton builds its launchers with the system's C compiler, and supports cards from Ampere on."""
+    has_tools = shutil.which("gcc") and Path(sysconfig.get_path("include"), "Python.h").exists()
+    return bool(has_tools and importlib.util.find_spec("triton") and bfloat16_is_fast(torch.device("cuda")))
 
 
 def points_at_once(device: torch.device) -> int:

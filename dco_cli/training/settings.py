@@ -6,6 +6,7 @@ import numpy as np
 
 from dco_cli.config import PAPER_PRESET, Config, ModelConfig, Settings, checked, merged
 from dco_cli.data.dataset import DataSet
+from dco_cli.devices import can_compile
 from dco_cli.emd import DEFAULT_IMFS
 from dco_cli.emd.cache import caches
 from dco_cli.errors import DcoError
@@ -18,6 +19,8 @@ _LEAST_STEPS = 200
 _BATCH_POINTS = {"cpu": 16384, "cuda": 65536}
 # Grid points times samples: five or ten minutes of the default model on a laptop.
 _MOST_WORK = {"cpu": 5e7, "cuda": 4e9}
+# On an H100, compiling takes 50 s, and saves a third of a step of 6.5 ms.
+_COMPILE_STEPS, _STEP_S = 40_000, 0.0065
 
 
 def complete(chosen: Settings, data: DataSet, windows: int, has_truth: bool, team: Team) -> Config:
@@ -57,6 +60,12 @@ def complete(chosen: Settings, data: DataSet, windows: int, has_truth: bool, tea
     if training.get("steps") is None and training.get("minutes") is None:
         samples = min(_EPOCHS * windows, _MOST_WORK[hardware] / points)
         training["steps"] = max(_LEAST_STEPS, int(round(samples / training["batch_size"], -2)))
+    is_long = (
+        min(training.get("steps") or math.inf, 60 / _STEP_S * (training.get("minutes") or math.inf)) >= _COMPILE_STEPS
+    )
+    is_plain_dco = model["name"] == "dco" and model["slots"] == "anchored" and not (has_truth or model["scattering"])
+    if hardware == "cuda" and is_long and is_plain_dco and not team.is_distributed and can_compile():
+        training.setdefault("launch", "compiled")
     config = checked(settings, "The options")
     if (config.model.mirror or config.training.reversal) and not can_turn:
         raise DcoError(

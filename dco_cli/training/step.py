@@ -36,7 +36,7 @@ class Stepper:
         self._forward: nn.Module = model
         if team.is_distributed:
             self._forward = DistributedDataParallel(model, broadcast_buffers=False, gradient_as_bucket_view=True)
-        if config.training.launch == "compiled":
+        if config.training.launch == "compiled" and team.device.type == "cuda":
             model.compile(dynamic=False)
         self._is_graphed = team.device.type == "cuda" and config.training.launch != "eager" and not team.is_distributed
         self._graph: tuple[torch.cuda.CUDAGraph, Batch, Tensor] | None = None

@@ -10,6 +10,7 @@ from dco_cli.config import merged
 from dco_cli.data.dataset import DataSet
 from dco_cli.data.grid import Grid
 from dco_cli.runs import Run
+from dco_cli.training import settings
 from dco_cli.training.job import new_state
 from dco_cli.training.samples import Samples
 from dco_cli.training.team import Team
@@ -71,3 +72,13 @@ def test_regularisation_follows_the_amount_of_data(periods, is_regularised):
     config = new_manifest(data, None, LEADS, merged(), None, Team(CPU)).config
     held = [config.model.dropout, config.model.mirror, config.training.reversal, config.training.weight_decay > 0.1]
     assert [bool(value) for value in held] == [is_regularised] * 4
+
+
+@pytest.mark.parametrize(
+    ("training", "launch"),
+    [({"steps": 100}, "graph"), ({"minutes": 30}, "compiled"), ({"minutes": 30, "launch": "eager"}, "eager")],
+)
+def test_a_card_compiles_only_for_a_budget_that_repays_it(monkeypatch, training, launch):
+    monkeypatch.setattr(settings, "can_compile", lambda: True)
+    data, card = DataSet(dco_cli.prepare(weather(), scale="native")), Team(torch.device("cuda"))
+    assert settings.complete(merged({"training": training}), data, 40, False, card).training.launch == launch
