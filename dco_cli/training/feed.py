@@ -4,7 +4,7 @@ import itertools
 from collections import deque
 from collections.abc import Generator
 from concurrent.futures import ThreadPoolExecutor
-from functools import lru_cache
+from functools import lru_cache, partial
 
 import numpy as np
 import torch
@@ -33,17 +33,19 @@ def _order(seed: int, epoch: int, count: int) -> np.ndarray:
 
 
 def feed(samples: Samples, config: Config, first_step: int, team: Team) -> Generator[tuple[Batch, int], None, None]:
-    """This process's share of each step's samples, with their turn. A card's are read ahead of it."""
+    """This process's share of each step's samples, with their turn. Those on disk are read ahead."""
 
     def fetch(step: int) -> tuple[Batch, int]:
         windows, turn = draw(samples, config, step)
         return samples.batch(windows[team.rank :: team.size], team.device), turn
 
     steps = itertools.count(first_step)
-    if team.device.type == "cpu" or (config.training.keep_on_card and samples.keep_on(team.device)):
+    if config.training.keep_on_card and samples.keep_on(team.device):
         yield from map(fetch, steps)
         return
-    with ThreadPoolExecutor(_AHEAD, initializer=torch.cuda.set_device, initargs=(team.device,)) as pool:
+    # A card needs several readers, and each must be told which card it serves.
+    readers, start = (_AHEAD, partial(torch.cuda.set_device, team.device)) if team.device.type == "cuda" else (1, None)
+    with ThreadPoolExecutor(readers, initializer=start) as pool:
         coming = deque(pool.submit(fetch, next(steps)) for _ in range(_AHEAD))
         for step in steps:
             coming.append(pool.submit(fetch, step))
