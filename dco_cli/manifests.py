@@ -152,6 +152,7 @@ class RunManifest(Manifest):
     steps_done: int = 0
     seconds: float = 0
     best: Validation | None = None
+    diverged: bool = False  # and so ended early, with the best weights from before
 
     def init_saw(self, start: datetime, end: datetime) -> bool:
         return any(first <= end and start < last for first, last in self.init_periods)

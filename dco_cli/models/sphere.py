@@ -162,7 +162,10 @@ class _Advection(nn.Module):
         column = column % width if self.wraps else column
         upstream = torch.stack([(column + 1) / (width + 1), (row + 1) / (height + 1)], 3) * 2 - 1
         carried = by_flow(self.halo(maps[..., : self.carried])).permute(0, 3, 1, 2)
-        fetched = functional.grid_sample(carried, upstream, padding_mode="border", align_corners=True)
+        # The gradient of grid_sample reads out of bounds at a NaN, and would crash a run that diverges.
+        fetched = functional.grid_sample(
+            carried, upstream.nan_to_num(0, 0, 0), padding_mode="border", align_corners=True
+        )
         return self.mix(fetched.reshape(batch, -1, height, width).permute(0, 2, 3, 1))
 
 

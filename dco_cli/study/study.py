@@ -21,7 +21,7 @@ from dco_cli.study.plan import TRIAL_SHARE, TRIALS, Experiment, Part, Scale, Var
 from dco_cli.study.results import Result, Results
 from dco_cli.study.truths import Truths
 from dco_cli.times import format_duration
-from dco_cli.training.loop import DivergedError
+from dco_cli.training.job import DivergedError
 from dco_cli.training.settings import complete
 from dco_cli.training.team import Team
 from dco_cli.training.train import train
@@ -130,7 +130,10 @@ class Study:
         except DivergedError:
             shutil.rmtree(shelf.partial(name))
             raise
-        return Run(path, self.device)
+        if (run := Run(path, self.device)).manifest.diverged:
+            shutil.rmtree(path)
+            raise DivergedError(f"The loss of {name} exploded.")
+        return run
 
     def _trial_losses(self, variant: Variant) -> dict[float, float]:
         tried = (self.results.get(name) for name, parent in self.trials.items() if parent == variant.parent)
@@ -170,6 +173,8 @@ class Study:
         try:
             run = self._train(experiment.name, experiment, budget, rate)
         except DivergedError:
+            # A short trial can favour a rate that a whole run cannot bear. The runs to come take the lower one too.
+            self.results.put(f"rate-{experiment.variant.parent.key}", Result(learning_rate=rate / 3))
             run = self._train(experiment.name, experiment, budget, rate / 3)
         result, lead = Result.of(run), experiment.lead
         result.squares = {

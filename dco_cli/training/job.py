@@ -26,6 +26,10 @@ from dco_cli.training.team import Team
 _VALIDATION_POINTS = 300_000
 
 
+class DivergedError(DcoError):
+    """The loss has exploded."""
+
+
 def new_state(run: RunManifest, training: Samples, device: torch.device, parent: Path | None = None) -> TrainingState:
     settings = run.config.training
     mixed = bfloat16_is_fast(device) if settings.mixed_precision is None else settings.mixed_precision
@@ -72,9 +76,11 @@ class Job:
                 if self.parent:
                     state.save(aside)  # so that resuming never needs the parent
         self._announce(state, len(training), team)
-        fit(state, config, training, validation, folder, team)
+        diverged = not fit(state, config, training, validation, folder, team)
+        if diverged and team.is_leader:
+            _require_something_learned(state)
         if team.is_leader:
-            self._finish(state, validation)
+            self._finish(state, validation, diverged)
 
     def _announce(self, state: TrainingState, windows: int, team: Team) -> None:
         config = self.manifest.config
@@ -94,12 +100,23 @@ class Job:
         if state.model.operator.notice:
             log.warning(state.model.operator.notice)
 
-    def _finish(self, state: TrainingState, validation: Samples) -> None:
+    def _finish(self, state: TrainingState, validation: Samples, diverged: bool) -> None:
         history, folder = state.history, self.folder
         save_tensors(state.best, folder / WEIGHTS)
         history.write_csv(folder / LOG)
         example = validation.data.to_xarray()[self.manifest.data.changing_inputs].isel(time=validation.windows[-1, :2])
         with netcdf_writing():
             example.drop_encoding().to_netcdf(folder / EXAMPLE_INPUT, engine="netcdf4")
-        ending = {"steps_done": history.step, "seconds": history.seconds, "best": history.best}
+        ending = {"steps_done": history.step, "seconds": history.seconds, "best": history.best, "diverged": diverged}
         self.manifest.model_copy(update=ending).save(folder)
+
+
+def _require_something_learned(state: TrainingState) -> None:
+    message = (
+        f"The loss had exploded by step {state.history.step}. Train again with a lower learning_rate under "
+        "[training] in a --config file."
+    )
+    best = state.history.best if state.best else None
+    if not best or all(best.rmse[name] >= best.persistence_rmse[name] for name in best.rmse):
+        raise DivergedError(message)
+    log.warning(f"{message} This run ends here, with the weights of step {best.step}.")

@@ -16,7 +16,6 @@ from dco_cli.config import Config, TrainingConfig
 from dco_cli.data.regrid import regrid
 from dco_cli.data.store import blocks
 from dco_cli.devices import points_at_once
-from dco_cli.errors import DcoError
 from dco_cli.evaluation.scores import mean_square
 from dco_cli.manifests import Validation
 from dco_cli.models.forecaster import Forecaster
@@ -33,10 +32,7 @@ _CHECKPOINT_EVERY_S = 240
 _DISK_BYTES_PER_S = 4e8
 _VALIDATION_SHARE = 0.1
 _WARM_UP = 0.03
-
-
-class DivergedError(DcoError):
-    """The loss is no longer a number."""
+_EXPLODED = 1e3  # a new model's loss is about 1
 
 
 def spent(history: History, config: TrainingConfig) -> float:
@@ -50,8 +46,11 @@ def learning_rate(history: History, config: TrainingConfig) -> float:
     return config.learning_rate * min(1, (share + 1e-3) / _WARM_UP, (history.step + 1) / 10) * (1 - share)
 
 
-def fit(state: TrainingState, config: Config, training: Samples, validation: Samples, folder: Path, team: Team) -> None:
-    """Train until the budget is spent. Ctrl-C and SIGTERM leave a checkpoint in `folder` first."""
+def fit(state: TrainingState, config: Config, training: Samples, validation: Samples, folder: Path, team: Team) -> bool:
+    """Train until the budget is spent, or return False once the loss explodes.
+
+    Ctrl-C and SIGTERM leave a checkpoint in `folder` first.
+    """
     budget, history = config.training, state.history
     learn, places = Stepper(state, config, training.grid, team), Places(state.model, *validation.grid.points())
     batches = feed(training, config, history.step, team)
@@ -68,14 +67,17 @@ def fit(state: TrainingState, config: Config, training: Samples, validation: Sam
             history.seconds, is_stopping = team.agree(time.monotonic() - started, stop.is_set())
             history.step += 1
             share = min(spent(history, budget), 1)
-            due = team.is_leader and int(share * VALIDATIONS) > int(before * VALIDATIONS)
+            is_checked, has_diverged = int(share * VALIDATIONS) > int(before * VALIDATIONS), False
+            due = is_checked and team.is_leader
             # Under a budget in minutes, a slow validation gives way to training.
             if due and (share == 1 or not budget.minutes or validating_s <= _VALIDATION_SHARE * history.seconds):
                 scores = validate(state.average, validation, places, history.step)
                 validating_s += time.monotonic() - started - history.seconds
-                _record(state, scores, float(torch.stack(losses).mean()))
+                has_diverged = not _record(state, scores, float(torch.stack(losses).mean()))
                 status = f"validation loss {scores.loss:.4g}"
-            losses = [] if due or not team.is_leader else losses
+            if is_checked and team.from_leader(has_diverged):
+                return False
+            losses = [] if is_checked else losses
             advance(share - before, status)
             is_unsaved = share < 1 and history.seconds - saved_s > (worth_saving_s if due else _CHECKPOINT_EVERY_S)
             if team.is_leader and (is_unsaved or is_stopping):
@@ -84,6 +86,7 @@ def fit(state: TrainingState, config: Config, training: Samples, validation: Sam
             if is_stopping:
                 team.from_leader(None)  # torchrun would kill a leader that the others left while it wrote
                 raise KeyboardInterrupt
+    return True
 
 
 def validate(model: Forecaster, samples: Samples, places: Places, step: int) -> Validation:
@@ -105,16 +108,15 @@ def validate(model: Forecaster, samples: Samples, places: Places, step: int) -> 
     )
 
 
-def _record(state: TrainingState, scores: Validation, training_loss: float) -> None:
+def _record(state: TrainingState, scores: Validation, training_loss: float) -> bool:
+    """Whether the loss is still sound."""
     history = state.history
-    if not math.isfinite(training_loss + scores.loss):
-        raise DivergedError(
-            f"The loss stopped being finite by step {history.step}. Train again with a lower "
-            "learning_rate under [training] in a --config file."
-        )
+    if not (training_loss < _EXPLODED and math.isfinite(scores.loss)):
+        return False
     history.entries.append(Entry(seconds=history.seconds, training_loss=training_loss, validation=scores))
     if history.best is scores:
         state.keep_as_best()
+    return True
 
 
 @contextmanager

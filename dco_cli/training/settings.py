@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from dco_cli.config import PAPER_PRESET, Config, ModelConfig, Settings, checked, merged
+from dco_cli.config import PAPER_PRESET, Config, ModelConfig, Settings, TrainingConfig, checked, merged
 from dco_cli.data.dataset import DataSet
 from dco_cli.devices import can_compile
 from dco_cli.emd import DEFAULT_IMFS
@@ -19,8 +19,9 @@ _LEAST_STEPS = 200
 _BATCH_POINTS = {"cpu": 16384, "cuda": 65536}
 # Grid points times samples: five or ten minutes of the default model on a laptop.
 _MOST_WORK = {"cpu": 5e7, "cuda": 4e9}
-# On an H100, compiling takes 50 s, and saves a third of a step of 6.5 ms.
-_COMPILE_STEPS, _STEP_S = 40_000, 0.0065
+_STEP_S = {"cpu": 0.1, "cuda": 0.0065}  # roughly, to judge the length of a budget in minutes
+_FULL_RATE_STEPS = 6000
+_COMPILE_STEPS = 40_000  # on an H100, compiling takes 50 s and saves a third of each step
 
 
 def complete(chosen: Settings, data: DataSet, windows: int, has_truth: bool, team: Team) -> Config:
@@ -60,11 +61,13 @@ def complete(chosen: Settings, data: DataSet, windows: int, has_truth: bool, tea
     if training.get("steps") is None and training.get("minutes") is None:
         samples = min(_EPOCHS * windows, _MOST_WORK[hardware] / points)
         training["steps"] = max(_LEAST_STEPS, int(round(samples / training["batch_size"], -2)))
-    is_long = (
-        min(training.get("steps") or math.inf, 60 / _STEP_S * (training.get("minutes") or math.inf)) >= _COMPILE_STEPS
-    )
+    steps = min(training.get("steps") or math.inf, 60 * (training.get("minutes") or math.inf) / _STEP_S[hardware])
+    if training["optimiser"] == "muon" and "learning_rate" not in chosen["training"]:
+        # Muon's steps never shrink with the gradient, so at one rate the weights would grow with the run's length.
+        rate = training.get("learning_rate", TrainingConfig().learning_rate)
+        training["learning_rate"] = float(f"{rate * min(1, math.sqrt(_FULL_RATE_STEPS / steps)):.2g}")
     is_plain_dco = model["name"] == "dco" and model["slots"] == "anchored" and not (has_truth or model["scattering"])
-    if hardware == "cuda" and is_long and is_plain_dco and not team.is_distributed and can_compile():
+    if hardware == "cuda" and steps >= _COMPILE_STEPS and is_plain_dco and not team.is_distributed and can_compile():
         training.setdefault("launch", "compiled")
     config = checked(settings, "The options")
     if (config.model.mirror or config.training.reversal) and not can_turn:

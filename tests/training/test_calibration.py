@@ -82,3 +82,12 @@ def test_a_card_compiles_only_for_a_budget_that_repays_it(monkeypatch, training,
     monkeypatch.setattr(settings, "can_compile", lambda: True)
     data, card = DataSet(dco_cli.prepare(weather(), scale="native")), Team(torch.device("cuda"))
     assert settings.complete(merged({"training": training}), data, 40, False, card).training.launch == launch
+
+
+@pytest.mark.parametrize(
+    ("training", "rate"),
+    [({"minutes": 10}, 3e-3), ({"steps": 54_000}, 1e-3), ({"steps": 54_000, "learning_rate": 0.01}, 0.01)],
+)
+def test_a_long_run_takes_a_lower_rate_unless_one_is_chosen(training, rate):
+    data = DataSet(dco_cli.prepare(weather(), scale="native"))
+    assert settings.complete(merged({"training": training}), data, 40, False, Team(CPU)).training.learning_rate == rate

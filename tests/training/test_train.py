@@ -105,7 +105,7 @@ def test_a_finished_run_is_not_overwritten_unasked(data):
 
 
 def test_the_weights_kept_are_the_best_not_the_last(data, monkeypatch):
-    monkeypatch.setattr(loop, "learning_rate", lambda history, config: 3e-3 if history.step < 30 else 0.5)
+    monkeypatch.setattr(loop, "learning_rate", lambda history, config: 3e-3 if history.step < 30 else 0.1)
     run = Run(train(steps=40))
     log = pd.read_csv(run.path / "log.csv").set_index("step")
     assert run.best.step == log.val_loss.idxmin() < 40
@@ -123,6 +123,14 @@ def test_a_loss_that_is_not_finite_ends_in_a_message_and_no_run(data, monkeypatc
     with pytest.raises(DcoError, match="learning_rate"):
         train()
     assert not Workspace().runs.finished()
+
+
+@pytest.mark.parametrize("rate", [3.0, float("nan")])
+def test_a_loss_that_explodes_late_ends_the_run_with_its_best_weights(data, monkeypatch, caplog, rate):
+    monkeypatch.setattr(loop, "learning_rate", lambda history, config: 5e-3 if history.step < 40 else rate)
+    run = Run(train(steps=100))
+    assert run.manifest.diverged and run.best.step == 40 and "with the weights of step 40" in caplog.text
+    assert np.isfinite(dco_cli.forecast(run.path / "input.nc").z500).all()
 
 
 def test_a_constant_field_an_unknown_variable_and_a_target_that_is_no_input_all_work():
