@@ -169,12 +169,13 @@ class Study:
         # An ablation takes the steps of the whole model, so that a part is judged by its use and not its cost.
         whole = self.results.get(replace(experiment, variant=experiment.variant.parent).name)
         budget: dict[str, float] = {"steps": whole.steps} if whole else {"minutes": self.run_minutes}
-        rate = self._chosen_rate(experiment.variant)
+        rate = whole.learning_rate if whole else self._chosen_rate(experiment.variant)
         try:
             run = self._train(experiment.name, experiment, budget, rate)
         except DivergedError:
             # A short trial can favour a rate that a whole run cannot bear. The runs to come take the lower one too.
-            self.results.put(f"rate-{experiment.variant.parent.key}", Result(learning_rate=rate / 3))
+            if not experiment.variant.ablation:
+                self.results.put(f"rate-{experiment.variant.key}", Result(learning_rate=rate / 3))
             run = self._train(experiment.name, experiment, budget, rate / 3)
         result, lead = Result.of(run), experiment.lead
         result.squares = {
