@@ -78,6 +78,23 @@ def test_a_failed_run_loses_no_other_and_alone_is_tried_again(data, monkeypatch)
         dco_cli.reproduce(seeds=3, **QUICK)
 
 
+def test_a_rate_that_diverges_is_lowered_for_that_model_and_an_ablation_lowers_it_for_itself_alone(data, monkeypatch):
+    rates, train = {}, study.train
+
+    def fragile(*args, name, config, **options):
+        rates.setdefault(name, []).append(config["training"]["learning_rate"])
+        if name in ("dco-default-6h-seed0", "dco-default-decoupled-6h-seed0") and len(rates[name]) == 1:
+            Workspace(options["workdir"]).runs.partial(name).mkdir(parents=True)
+            raise study.DivergedError
+        return train(*args, name=name, config=config, **options)
+
+    monkeypatch.setattr(study, "train", fragile)
+    dco_cli.reproduce(seeds=2, **QUICK | {"only": "figure1"})
+    runs = [f"dco-default{part}-6h-seed{seed}" for part in ("", "-decoupled") for seed in (0, 1)]
+    tried = np.concatenate([rates[name] for name in runs])
+    np.testing.assert_allclose(tried[0] / tried, [1, 3, 3, 3, 9, 3])
+
+
 def test_each_run_takes_the_rate_whose_trial_validated_best(data):
     folder = dco_cli.reproduce(**QUICK).parent
     results = study.Results(folder)
