@@ -7,6 +7,7 @@ import numpy as np
 
 from dco_cli.data.grid import Grid
 from dco_cli.data.stencil import LINEAR, Kernel, stencil
+from dco_cli.data.store import blocks
 
 if TYPE_CHECKING:
     from scipy import sparse
@@ -26,9 +27,7 @@ def regrid(values: np.ndarray, source: Grid, target: Grid, kernel: Kernel = LINE
 def interpolate(values: np.ndarray, grid: Grid, lat_deg: np.ndarray, lon_deg: np.ndarray, kernel: Kernel) -> np.ndarray:
     """(..., rows, columns) to (..., points), a block at a time and with no matrix kept."""
     table = np.concatenate([values.reshape(*values.shape[:-2], -1), values[..., [0, -1], :].mean(-1)], -1)
-    edges = range(_POINTS_AT_ONCE, len(lat_deg), _POINTS_AT_ONCE)
-    places = zip(np.split(lat_deg, edges), np.split(lon_deg, edges), strict=True)
-    stencils = (stencil(grid, lat, lon, kernel) for lat, lon in places)
+    stencils = (stencil(grid, lat_deg[part], lon_deg[part], kernel) for part in blocks(len(lat_deg), _POINTS_AT_ONCE))
     return np.concatenate(
         [(table[..., slots] * weights).sum(-1, where=weights != 0) for slots, weights in stencils], -1
     )

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from datetime import timedelta
+from functools import cached_property
 
 import numpy as np
 
@@ -22,12 +23,15 @@ class Detail:
     def __init__(self, run: RunManifest, series: Series, where: Destination) -> None:
         self._data, self._series, self._where = run.data, series, where
         self._known = run.truth.grid if run.truth and run.truth.grid.is_finer_than(run.data.grid) else run.data.grid
-        self._probes = even_points(self._known, _PROBES)
         self.grids: dict[str, Grid] = {}  # of the targets that have detail
         for name in run.data.targets:
             grids = list(series.grids(name)) if name in run.data.changing_inputs else []
             if grids and grids[0].is_finer_than(self._known) and all(grid.matches(grids[0]) for grid in grids):
                 self.grids[name] = grids[0]
+
+    @cached_property
+    def _probes(self) -> tuple[np.ndarray, np.ndarray]:
+        return even_points(self._known, _PROBES)
 
     def add_to(self, values: np.ndarray, times: np.ndarray, leads: Sequence[timedelta]) -> None:
         """`values` is (times, leads, targets, points)."""

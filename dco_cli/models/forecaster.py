@@ -87,12 +87,13 @@ class Forecaster(nn.Module):
             turned = views if seen is None else tuple(self.turns.maps(view, self.map_signs, seen) for view in views)
             with self._precision():
                 latents.append((self.operator.encode(turned), seen))
+        if all(source is None for source in self.sources):
+            return Encoded(latents, None, states.seconds)
         base = [
             torch.zeros_like(current[:, 0]) if source is None else current[:, source] - mean
             for source, mean in zip(self.sources, self.target_mean, strict=True)
         ]
-        is_change = any(source is not None for source in self.sources)
-        return Encoded(latents, slot_table(torch.stack(base, 1)) if is_change else None, states.seconds)
+        return Encoded(latents, slot_table(torch.stack(base, 1)), states.seconds)
 
     def decode(self, encoded: Encoded, queries: Queries) -> Tensor:
         """Physical (batch, targets, queries)."""

@@ -21,7 +21,7 @@ class Ground(nn.Module):
 
     def __init__(self, task: Task, grid: Grid) -> None:
         super().__init__()
-        self.grid, self.has_orography = grid, "orography" in task.truth_static
+        self.grid = grid
         self.register_buffer("fields", torch.zeros(2 * len(task.truth_static), *grid.shape))
         self.register_buffer("offsets", torch.zeros(1 + TERMS, len(task.targets), *grid.shape))
         self.register_buffer("orography_m", torch.zeros(1, *grid.shape))

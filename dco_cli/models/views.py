@@ -131,9 +131,8 @@ class Viewer(nn.Module):
     def _slopes(self, current: Tensor) -> tuple[Tensor, Tensor]:
         around = self._around(current[:, self.own]) / (4 * self.detail_scale[self.own])
         cos_lat = self.unit[:, :2].norm(dim=1).clamp(min=0.3).view(self.task.grid.shape)
-        return (around[..., 1:-1, 2:] - around[..., 1:-1, :-2]) / cos_lat, around[..., 2:, 1:-1] - around[
-            ..., :-2, 1:-1
-        ]
+        eastward = (around[..., 1:-1, 2:] - around[..., 1:-1, :-2]) / cos_lat
+        return eastward, around[..., 2:, 1:-1] - around[..., :-2, 1:-1]
 
     def _modes(self, states: States) -> Tensor:
         """What joins each state in the encoder E of section 4.1: (batch, 2, maps, rows, columns)."""

@@ -98,7 +98,7 @@ def _set_ground(model: Forecaster, ground: Ground, samples: Samples, truth: Data
     cycle = solve_cycle(sums, len(pairs))
     ground.offsets[0] = mean - cycle_values(terms, cycle).view_as(mean)
     ground.offsets[1:] = cycle.view_as(ground.offsets[1:])
-    if ground.has_orography:
+    if "orography" in task.truth_static:
         index = task.truth_static.index("orography")
         ground.orography_m[0], height = torch.from_numpy(static[index]), torch.from_numpy(added[index])
         weighted = height * torch.tensor(truth.grid.row_weights(), dtype=torch.float32)[:, None]

@@ -77,9 +77,9 @@ class Job:
                     state.save(aside)  # so that resuming never needs the parent
         self._announce(state, len(training), team)
         diverged = not fit(state, config, training, validation, folder, team)
-        if diverged and team.is_leader:
-            _require_something_learned(state)
         if team.is_leader:
+            if diverged:
+                _require_something_learned(state)
             self._finish(state, validation, diverged)
 
     def _announce(self, state: TrainingState, windows: int, team: Team) -> None:

@@ -85,12 +85,12 @@ class Samples:
 
     def keep_on(self, device: torch.device) -> bool:
         """Copy the training period to a card, if it fits there."""
-        if self._on_card:
-            return True
+        if self._on_card or device.type != "cuda":
+            return bool(self._on_card)
         count, answers = self.windows.max() + 1, np.r_[self.windows[:, 2], self.reversed_windows[:, 2]]
         sample = self._read(answers[:1], answers[:1])
         needed_bytes = count * sum(array.nbytes for array in sample)
-        if device.type != "cuda" or needed_bytes > _CARD_SHARE * torch.cuda.mem_get_info(device)[0]:
+        if needed_bytes > _CARD_SHARE * torch.cuda.mem_get_info(device)[0]:
             return False
         count = max(count, self.reversed_windows.max(initial=0) + 1)
         held = [torch.from_numpy(array).new_empty(count, *array.shape[1:], device=device) for array in sample]
