@@ -18,7 +18,7 @@ import xarray as xr
 import dco_cli
 from benchmarks.steps import Steps
 from dco_cli.data.dataset import DataSet
-from dco_cli.data.grid import Grid
+from dco_cli.geometry.grid import Grid
 
 WAYS = {
     "graph": {"launch": "graph"},

@@ -23,8 +23,8 @@ from jcm.model import Model
 from jcm.physics.speedy.speedy_coords import get_speedy_coords
 from jcm.terrain import TerrainData
 
-from dco_cli.data.grid import SCALES_DEG, Grid
-from dco_cli.data.regrid import regrid
+from dco_cli.geometry.grid import SCALES_DEG, Grid
+from dco_cli.geometry.regrid import regrid
 
 ATTRS = {"source": f"Simulated weather (SPEEDY model, jcm {jcm.__version__})"}
 BOUNDARIES = Path(jcm.__file__).parent / "data/bc/t30/clim"

@@ -10,7 +10,7 @@ error is one of approximation, not of too little data. The model is the paper's,
 import torch
 
 from dco_cli.config import PAPER_PRESET, ModelConfig
-from dco_cli.data.grid import Grid
+from dco_cli.geometry.grid import Grid
 from dco_cli.models.dco import DCO
 from dco_cli.models.operator import Sizes
 from dco_cli.models.queries import Queries

@@ -7,8 +7,8 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from dco_cli.emd import DEFAULT_IMFS, MAX_IMFS
 from dco_cli.errors import DcoError
+from dco_cli.sizes import DEFAULT_IMFS, MAX_IMFS
 from dco_cli.workspace import Location
 
 Settings = dict[str, dict[str, Any]]

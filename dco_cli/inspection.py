@@ -5,9 +5,9 @@ from typing import Any
 
 from dco_cli.data.files import Files, is_work_folder
 from dco_cli.data.series import open_series
-from dco_cli.data.variables import Channel
 from dco_cli.manifests import DataManifest, RunManifest, kind_of
 from dco_cli.times import commonest_gap, format_duration, format_leads, format_span, format_time
+from dco_cli.variables import Channel
 from dco_cli.workspace import MANIFEST, Location, Workspace
 
 

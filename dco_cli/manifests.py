@@ -12,10 +12,10 @@ from typing import Any, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from dco_cli.config import Config
-from dco_cli.data.grid import Grid
-from dco_cli.data.variables import Channel
 from dco_cli.disk import staged
 from dco_cli.errors import DcoError
+from dco_cli.geometry.grid import Grid
+from dco_cli.variables import Channel
 from dco_cli.workspace import MANIFEST
 
 FORMAT_VERSION = 1

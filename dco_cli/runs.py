@@ -12,10 +12,10 @@ import torch
 from safetensors import SafetensorError
 from safetensors.torch import load_file
 
-from dco_cli.data.store import blocks
 from dco_cli.devices import choose_device, points_at_once
 from dco_cli.emd.decompose import state_imfs
 from dco_cli.errors import DcoError
+from dco_cli.geometry.blocks import blocks
 from dco_cli.manifests import RunManifest
 from dco_cli.models.forecaster import Encoded, Forecaster
 from dco_cli.models.queries import Queries

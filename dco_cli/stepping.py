@@ -5,9 +5,9 @@ from datetime import timedelta
 
 from dco_cli.errors import DcoError, listing
 from dco_cli.manifests import RunManifest
+from dco_cli.sizes import MAX_STEPS_AHEAD
 from dco_cli.times import format_duration, format_leads
 
-MAX_STEPS = 2000
 _NOW = timedelta(0)
 
 
@@ -25,8 +25,8 @@ def route(run: RunManifest, name: str, leads: Sequence[timedelta]) -> dict[timed
             f"{refusal} step on from its own output, as it does not predict {listing(unpredicted, 6)}. "
             "Train one for that lead, or on a data set whose --targets are all of its changing inputs."
         )
-    if max(leads) > MAX_STEPS * step:
-        raise DcoError(f"A lead of {format_duration(max(leads))} is past the limit of {MAX_STEPS} steps.")
+    if max(leads) > MAX_STEPS_AHEAD * step:
+        raise DcoError(f"A lead of {format_duration(max(leads))} is past the limit of {MAX_STEPS_AHEAD} steps.")
     hops, starts = {-step: 0, _NOW: 0}, {}
     for time in (step * n for n in range(1, max(leads) // step + 1)):
         known = [at for at in (time - lead for lead in run.leads) if at in hops and at - step in hops]

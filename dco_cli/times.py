@@ -7,9 +7,9 @@ from datetime import UTC, datetime, timedelta
 import numpy as np
 
 from dco_cli.errors import DcoError
+from dco_cli.sizes import MAX_LEADS
 
 Leads = str | timedelta | Iterable[str | timedelta]
-MAX_LEADS = 500
 _MINUTES = {"min": 1, "mins": 1, "minute": 1, "minutes": 1, "d": 1440, "day": 1440, "days": 1440}
 _MINUTES |= dict.fromkeys(["h", "hr", "hrs", "hour", "hours"], 60)
 

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from dco_cli.errors import DcoError
+from dco_cli.extras import require_extra
 
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 CONNECT_S = 20.0
@@ -63,10 +64,9 @@ def open_workers(cluster: str | None, threads: int = CORES) -> Iterator[Workers]
         with ThreadPoolExecutor(threads) as pool:
             yield Workers(pool, threads)
         return
-    try:
-        from distributed import Client, KilledWorker
-    except ImportError:
-        raise ClusterError("--cluster needs Dask. Install it with: pip install 'dask[distributed]'") from None
+    require_extra("dask", "--cluster")
+    from distributed import Client, KilledWorker
+
     try:
         client = Client(cluster, timeout=CONNECT_S, set_as_default=False)
     except (OSError, ValueError) as error:

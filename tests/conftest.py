@@ -8,7 +8,7 @@ from hypothesis import settings
 
 import dco_cli
 from dco_cli.cli.app import main
-from dco_cli.data.grid import Grid
+from dco_cli.geometry.grid import Grid
 from tests.weather import REGION, weather
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=40, database=None)

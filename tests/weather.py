@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from dco_cli.data.grid import Grid
+from dco_cli.geometry.grid import Grid
 
 GLOBE = Grid.regular(22.5)
 REGION = Grid.of(np.arange(48, 57.0), np.arange(-6, 6.0))

@@ -8,8 +8,9 @@ import numpy as np
 import xarray as xr
 
 from benchmarks.speed.timing import Folders, Row, best_of
-from dco_cli.emd import DEFAULT_IMFS, SIFTS
+from dco_cli.emd import SIFTS
 from dco_cli.emd.decompose import decompose
+from dco_cli.sizes import DEFAULT_IMFS
 
 IMFS = 4
 

@@ -10,8 +10,9 @@ import dco_cli
 from benchmarks.speed import simulated
 from benchmarks.speed.timing import Folders, Row, Timing, best_of, dco, process
 from dco_cli.data.dataset import DataSet
-from dco_cli.emd import DEFAULT_IMFS, SIFTS
+from dco_cli.emd import SIFTS
 from dco_cli.emd.sift import decompose_rows
+from dco_cli.sizes import DEFAULT_IMFS
 from dco_cli.workers import CORES
 
 

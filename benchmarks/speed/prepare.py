@@ -8,8 +8,8 @@ import xarray as xr
 
 from benchmarks.speed import simulated
 from benchmarks.speed.timing import Folders, Row, dco, process, python
-from dco_cli.data.grid import SCALES_DEG, Grid
-from dco_cli.data.regrid import regrid
+from dco_cli.geometry.grid import SCALES_DEG, Grid
+from dco_cli.geometry.regrid import regrid
 
 PEER = Path(__file__).with_name("xarray_prepare.py")
 

@@ -5,7 +5,8 @@ from typer import Option
 import dco_cli
 from dco_cli.cli.console import say
 from dco_cli.cli.options import Cluster, Data, Workdir
-from dco_cli.emd import DEFAULT_IMFS, Engine
+from dco_cli.emd import Engine
+from dco_cli.sizes import DEFAULT_IMFS
 
 EXAMPLE = "dco features --data upper --imfs 4"
 

@@ -6,14 +6,13 @@ from typer import Option
 import dco_cli
 from dco_cli.cli.console import keep_quiet, say, show_table
 from dco_cli.cli.options import Data, Device, Overwrite, Truth, Workdir, command_line, run_names
+from dco_cli.models.registry import MODELS
 
 EXAMPLE = "dco train --model dco --lead 9h\n  dco train --data upper --lead 6h --minutes 3"
 
 
 def command(
-    model: Annotated[
-        str | None, Option(help="dco (the default), deeponet, mionet, loca, ipot, oformer or fno.")
-    ] = None,
+    model: Annotated[str | None, Option(help=f"One of {', '.join(MODELS)}. Default: dco.")] = None,
     lead: Annotated[
         str | None, Option(help="How far ahead to forecast, such as 9h, or several: 3h,6h,9h,12h. Default: one step.")
     ] = None,

@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from dco_cli.data.variables import conversion
 from dco_cli.errors import DcoError
+from dco_cli.variables import conversion
 
 # Names for files whose coordinates have no CF attributes, as WeatherBench's do not.
 _NAMES = {"latitude": ("latitude", "lat", "lats", "xlat"), "longitude": ("longitude", "lon", "lons", "xlong")}

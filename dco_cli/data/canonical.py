@@ -13,11 +13,11 @@ import xarray as xr
 
 from dco_cli.data import axes
 from dco_cli.data.files import DECODER_LOCK, Opened
-from dco_cli.data.grid import Grid
-from dco_cli.data.regrid import regrid
-from dco_cli.data.variables import QUANTITIES, Channel, at_height, conversion, identify
 from dco_cli.disk import reading
 from dco_cli.errors import DcoError, listing
+from dco_cli.geometry.grid import Grid
+from dco_cli.geometry.regrid import regrid
+from dco_cli.variables import QUANTITIES, Channel, at_height, conversion, identify
 
 _READ_BYTES = 64e6
 _PLAIN_GRIB_LEVELS = ("isobaricInhPa", "isobaricInPa", "heightAboveGround", "surface")

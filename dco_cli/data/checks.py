@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from dco_cli.data.canonical import Piece
-from dco_cli.data.variables import Channel, identify
 from dco_cli.errors import DcoError, listing
 from dco_cli.times import format_time
+from dco_cli.variables import Channel, identify
 
 
 class MissingValuesError(DcoError):

@@ -12,8 +12,8 @@ import numpy as np
 from numcodecs import Blosc
 
 from dco_cli.data.store import DIMS
-from dco_cli.data.variables import Channel
 from dco_cli.disk import reading
+from dco_cli.variables import Channel
 
 if TYPE_CHECKING:
     import zarr

@@ -10,10 +10,11 @@ import xarray as xr
 import zarr
 
 from dco_cli.data.splits import PERIOD_NAMES, Split
-from dco_cli.data.store import STORE, block_length, blocks
+from dco_cli.data.store import STORE
 from dco_cli.data.windows import find_windows
 from dco_cli.disk import reading
 from dco_cli.errors import DcoError, listing
+from dco_cli.geometry.blocks import block_length, blocks
 from dco_cli.manifests import DataManifest
 from dco_cli.times import format_duration, format_span
 from dco_cli.workspace import Location, Workspace

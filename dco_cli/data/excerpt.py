@@ -9,10 +9,10 @@ import numpy as np
 from dco_cli.data.canonical import Piece
 from dco_cli.data.checks import disagreement, in_units, require_finite
 from dco_cli.data.files import DECODER_LOCK
-from dco_cli.data.grid import Grid
-from dco_cli.data.variables import Channel
 from dco_cli.errors import DcoError, listing
+from dco_cli.geometry.grid import Grid
 from dco_cli.times import format_time
+from dco_cli.variables import Channel
 
 Overlap = Literal["first", "last"]
 NO_TIME = np.array(["1970"], "datetime64[s]")

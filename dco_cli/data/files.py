@@ -1,7 +1,6 @@
 """Finding and opening the user's files: NetCDF, Zarr, GRIB, and zips of them."""
 
 import glob
-import importlib.util
 import os
 import tempfile
 import threading
@@ -17,6 +16,7 @@ import xarray as xr
 from dco_cli.data.store import STORE
 from dco_cli.disk import reading, require_room
 from dco_cli.errors import DcoError
+from dco_cli.extras import require_extra
 from dco_cli.progress import log
 from dco_cli.workspace import MANIFEST, Location
 
@@ -151,8 +151,7 @@ def _open_zip(path: Path, label: str, scratch: Path) -> Iterator[Opened]:
 
 
 def _open_grib(path: Path, scratch: Path) -> list[xr.Dataset]:
-    if importlib.util.find_spec("cfgrib") is None:
-        raise DcoError(f"{path} is GRIB, which needs cfgrib. Install it with: pip install cfgrib eccodes")
+    require_extra("grib", f"The GRIB file {path}")
     import cfgrib
 
     index = Path(tempfile.mkdtemp(dir=scratch), "{short_hash}.idx")

@@ -6,19 +6,19 @@ from datetime import datetime, timedelta
 from pathlib import Path
 
 from dco_cli.data.files import Files
-from dco_cli.data.grid import SCALES_DEG
 from dco_cli.data.plan import Plan
 from dco_cli.data.selection import Selection, Wishes, select
 from dco_cli.data.series import Overlap, Series, open_series
 from dco_cli.data.splits import boundaries
 from dco_cli.data.store import STORE
-from dco_cli.data.variables import parse_channels
 from dco_cli.data.writer import THREADS, write_store
 from dco_cli.disk import staged
 from dco_cli.errors import DcoError
+from dco_cli.geometry.grid import SCALES_DEG
 from dco_cli.manifests import DataManifest, digest
 from dco_cli.progress import log, track
 from dco_cli.times import parse_duration, parse_time, parse_years
+from dco_cli.variables import parse_channels
 from dco_cli.workers import Workers, open_workers
 from dco_cli.workspace import Location, Shelf, Workspace
 

@@ -5,10 +5,10 @@ from datetime import timedelta
 
 import numpy as np
 
-from dco_cli.data.grid import SCALES_DEG, Grid
 from dco_cli.data.series import Series
 from dco_cli.data.splits import Boundaries, boundaries, by_years
 from dco_cli.errors import DcoError, listing
+from dco_cli.geometry.grid import SCALES_DEG, Grid
 from dco_cli.progress import log
 from dco_cli.times import commonest_gap, format_duration, format_span, on_step, year_start
 

@@ -12,11 +12,11 @@ import numpy as np
 from dco_cli.data.canonical import Piece, pieces
 from dco_cli.data.excerpt import NO_TIME, Excerpt, Overlap
 from dco_cli.data.files import Files, Opened, open_files, unzipped
-from dco_cli.data.grid import Grid
-from dco_cli.data.variables import Channel
 from dco_cli.disk import reading
 from dco_cli.errors import DcoError, listing
+from dco_cli.geometry.grid import Grid
 from dco_cli.progress import log
+from dco_cli.variables import Channel
 
 FORECAST_MARK = "training_data_fingerprint"  # an attribute of every forecast file
 

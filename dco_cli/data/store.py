@@ -1,27 +1,14 @@
-"""How a stored series is laid out: in blocks of time, on CF coordinates."""
+"""How a stored series is laid out: as Zarr, on CF coordinates."""
 
-from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-import numpy as np
-
-from dco_cli.data.grid import Grid
+from dco_cli.geometry.grid import Grid
 
 if TYPE_CHECKING:
     import xarray as xr
 
 STORE = "fields.zarr"
-BLOCK_BYTES = 48e6
 DIMS = ("time", "latitude", "longitude")
-
-
-def block_length(channels: int, grid: Grid) -> int:
-    """How many times to hold in memory at once."""
-    return int(np.clip(BLOCK_BYTES // (4 * max(channels, 1) * grid.size), 1, 512))
-
-
-def blocks(count: int, length: int) -> Iterator[slice]:
-    return (slice(start, min(start + length, count)) for start in range(0, count, length))
 
 
 def grid_coords(grid: Grid) -> dict[str, "xr.Variable"]:

@@ -15,9 +15,10 @@ import zarr
 from dco_cli.data.checks import MissingValuesError
 from dco_cli.data.chunks import create_array, write_chunk
 from dco_cli.data.excerpt import Excerpt
-from dco_cli.data.grid import Grid
 from dco_cli.data.series import Series
-from dco_cli.data.store import block_length, blocks, grid_coords
+from dco_cli.data.store import grid_coords
+from dco_cli.geometry.blocks import block_length, blocks
+from dco_cli.geometry.grid import Grid
 from dco_cli.manifests import Moments
 from dco_cli.progress import Advance
 from dco_cli.workers import CORES, Workers

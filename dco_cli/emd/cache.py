@@ -13,13 +13,15 @@ from filelock import FileLock
 from numpy.lib import format as npy
 
 from dco_cli.data.chunks import chunk_length, read_chunk
-from dco_cli.data.store import STORE, blocks
+from dco_cli.data.store import STORE
 from dco_cli.disk import require_room, staged, sweep, writing
-from dco_cli.emd import DEFAULT_IMFS, MAX_IMFS, SIFTS, Engine, cache_bytes
+from dco_cli.emd import SIFTS, Engine
 from dco_cli.emd.decompose import state_imfs
 from dco_cli.errors import DcoError
+from dco_cli.geometry.blocks import blocks
 from dco_cli.manifests import DataManifest, FeatureManifest, Moments
 from dco_cli.progress import log, track
+from dco_cli.sizes import DEFAULT_IMFS, MAX_IMFS, cache_bytes
 from dco_cli.workers import open_workers
 from dco_cli.workspace import Location, Shelf, Workspace
 

@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 
 from dco_cli.data.dataset import DataSet
-from dco_cli.data.store import block_length, blocks
 from dco_cli.data.windows import spread
 from dco_cli.errors import DcoError
+from dco_cli.geometry.blocks import block_length, blocks
 from dco_cli.models.sphere import Halo
 from dco_cli.models.sun import day_angle, year_angle
 from dco_cli.progress import Advance, track

@@ -9,8 +9,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from PIL import Image
 
-from dco_cli.data.grid import Grid
-from dco_cli.data.variables import Channel
+from dco_cli.geometry.grid import Grid
+from dco_cli.variables import Channel
 
 _PIXELS_PER_DEG = 8
 

@@ -12,15 +12,14 @@ from dco_cli.data.dataset import DataSet
 from dco_cli.data.files import is_zarr
 from dco_cli.data.series import open_series
 from dco_cli.data.truth import truth_positions
-from dco_cli.data.variables import parse_channels
 from dco_cli.disk import staged, unused_path
 from dco_cli.errors import DcoError, listing
 from dco_cli.evaluation.curves import error_by_lead, learning_curves
 from dco_cli.evaluation.evaluate import evaluate
 from dco_cli.evaluation.maps import colour_range, draw_map, is_signed, titled_figure
-from dco_cli.evaluation.scores import mean_square
 from dco_cli.runs import Places, Run
 from dco_cli.times import Leads, format_duration, format_span, format_time, parse_leads, parse_time
+from dco_cli.variables import parse_channels
 from dco_cli.workspace import Location, Workspace
 
 _MOST_CHANNELS = 8
@@ -108,7 +107,7 @@ def _run_maps(
         limits = colour_range(true, is_signed(channel))
         draw_map(next(panels), true, truth.grid, f"{channel.name} truth", channel, limits)
         draw_map(next(panels), ours, truth.grid, f"{channel.name} forecast", channel, limits)
-        label = f"{channel.name} forecast minus truth, RMSE {np.sqrt(mean_square(ours - true, truth.grid)):.3g}"
+        label = f"{channel.name} forecast minus truth, RMSE {np.sqrt(truth.grid.mean_square(ours - true)):.3g}"
         draw_map(next(panels), ours - true, truth.grid, label, channel, colour_range(ours - true, True))
     return figure
 

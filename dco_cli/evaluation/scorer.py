@@ -7,13 +7,13 @@ from datetime import timedelta
 import numpy as np
 
 from dco_cli.data.dataset import DataSet
-from dco_cli.data.regrid import regrid
 from dco_cli.data.splits import Split
-from dco_cli.data.stencil import CUBIC, LINEAR
-from dco_cli.data.store import block_length, blocks
 from dco_cli.data.truth import truth_positions
 from dco_cli.evaluation.baselines import Climatology, LocalRegression
 from dco_cli.evaluation.scores import forecast_terms
+from dco_cli.geometry.blocks import block_length, blocks
+from dco_cli.geometry.regrid import regrid
+from dco_cli.geometry.stencil import CUBIC, LINEAR
 from dco_cli.progress import log, track
 from dco_cli.runs import Places, Run
 from dco_cli.times import format_duration, format_span

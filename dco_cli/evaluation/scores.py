@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from dco_cli.data.grid import Grid
+from dco_cli.geometry.grid import Grid
 
 DEFINITIONS = {
     "rmse": "root of the area-weighted squared error's mean over all forecasts (root last, as in WeatherBench)",
@@ -13,21 +13,12 @@ DEFINITIONS = {
 }
 
 
-def area_mean(fields: np.ndarray, grid: Grid) -> np.ndarray:
-    """(..., rows, columns) to float64 (...)"""
-    return fields.mean(-1, np.float64) @ grid.row_weights() / grid.shape[0]
-
-
-def mean_square(fields: np.ndarray, grid: Grid) -> np.ndarray:
-    return area_mean(np.square(fields, dtype=np.float64), grid)
-
-
 def forecast_terms(forecast: np.ndarray, truth: np.ndarray, climate: np.ndarray, grid: Grid) -> np.ndarray:
     """Each (forecasts, channels, rows, columns), to (forecasts, channels, 3): squared error, error and ACC."""
     error, predicted, observed = forecast - truth, forecast - climate, truth - climate
-    norm = np.sqrt(mean_square(predicted, grid) * mean_square(observed, grid))
-    correlation = area_mean(predicted * observed.astype(np.float64), grid) / np.where(norm > 0, norm, np.nan)
-    return np.stack([mean_square(error, grid), area_mean(error, grid), correlation], -1)
+    norm = np.sqrt(grid.mean_square(predicted) * grid.mean_square(observed))
+    correlation = grid.mean(predicted * observed.astype(np.float64)) / np.where(norm > 0, norm, np.nan)
+    return np.stack([grid.mean_square(error), grid.mean(error), correlation], -1)
 
 
 def summarise(terms: np.ndarray, std: np.ndarray) -> dict[str, np.ndarray]:

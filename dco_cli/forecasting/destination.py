@@ -10,11 +10,12 @@ import xarray as xr
 
 from dco_cli.data.axes import with_horizontal_axes
 from dco_cli.data.files import Files, open_files
-from dco_cli.data.grid import MAX_POINTS, Grid, parse_spacing
 from dco_cli.data.store import grid_coords
 from dco_cli.errors import DcoError, listing
 from dco_cli.forecasting.points import read_points
+from dco_cli.geometry.grid import Grid, parse_spacing
 from dco_cli.manifests import RunManifest
+from dco_cli.sizes import MAX_GRID_POINTS
 from dco_cli.workspace import Location
 
 
@@ -53,8 +54,8 @@ def _grid_of(files: Files) -> Grid:
         axes = with_horizontal_axes(dataset, label)
         release()
     lat, lon = axes["latitude"].values, axes["longitude"].values
-    if len(lat) * len(lon) > MAX_POINTS:
-        raise DcoError(f"The grid of {label} has more than the limit of {MAX_POINTS:,} points.")
+    if len(lat) * len(lon) > MAX_GRID_POINTS:
+        raise DcoError(f"The grid of {label} has more than the limit of {MAX_GRID_POINTS:,} points.")
     # The file's own longitudes are kept where they can be, so that the forecast lines up with it.
     return Grid.of(np.unique(lat), lon) if (np.diff(lon) > 0).all() else Grid.ordered(lat, lon)[0]
 

@@ -6,11 +6,11 @@ from functools import cached_property
 
 import numpy as np
 
-from dco_cli.data.grid import Grid
-from dco_cli.data.regrid import interpolate
 from dco_cli.data.series import Series
-from dco_cli.data.stencil import CUBIC, LINEAR
 from dco_cli.forecasting.destination import Destination
+from dco_cli.geometry.grid import Grid
+from dco_cli.geometry.regrid import interpolate
+from dco_cli.geometry.stencil import CUBIC, LINEAR
 from dco_cli.manifests import RunManifest
 from dco_cli.models.location import even_points
 

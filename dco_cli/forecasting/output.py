@@ -17,6 +17,7 @@ from dco_cli.disk import netcdf_writing, staged
 from dco_cli.errors import DcoError
 from dco_cli.forecasting.destination import Destination
 from dco_cli.runs import Run
+from dco_cli.spreadsheets import as_text
 
 _TIME_ENCODING = {"units": "hours since 1970-01-01", "calendar": "proleptic_gregorian", "dtype": "f8"}
 
@@ -107,8 +108,3 @@ def write_csv(parts: Iterable[xr.Dataset], file: TextIO) -> None:
         place = [column for column in ("name", "latitude", "longitude", "elevation") if column in part.coords]
         columns = [*place, "time", "lead_hours", "valid_time", *part.data_vars]
         table[columns].to_csv(file, header=index == 0, index=False, date_format="%Y-%m-%dT%H:%M", lineterminator="\n")
-
-
-def as_text(cells: pd.Series) -> pd.Series:
-    """A leading apostrophe keeps a spreadsheet from running a cell as a formula."""
-    return cells.str.replace(r"^(?=[=+\-@\t\r])", "'", regex=True)

@@ -9,9 +9,9 @@ import pandas as pd
 
 from dco_cli.errors import DcoError, listing
 from dco_cli.progress import log
+from dco_cli.sizes import MAX_LISTED_POINTS
 from dco_cli.workspace import Location
 
-MAX_POINTS = 10_000_000
 _HEADERS = {
     "latitude": ("lat", "latitude"),
     "longitude": ("lon", "long", "lng", "longitude"),
@@ -27,8 +27,8 @@ def read_points(source: Location | pd.DataFrame, with_elevation: bool = False) -
     """Columns `name`, `latitude`, `longitude` and perhaps `elevation`. Points without a name are numbered from 1."""
     label = "The points table" if isinstance(source, pd.DataFrame) else str(source)
     table = source.reset_index(drop=True) if isinstance(source, pd.DataFrame) else _read_csv(Path(source))
-    if not 0 < len(table) <= MAX_POINTS:
-        raise DcoError(f"{label} has {len(table):,} points. Give from 1 to {MAX_POINTS:,}.")
+    if not 0 < len(table) <= MAX_LISTED_POINTS:
+        raise DcoError(f"{label} has {len(table):,} points. Give from 1 to {MAX_LISTED_POINTS:,}.")
     points, coordinates = {}, []
     for axis, limit in (("latitude", 90), ("longitude", 360)):
         columns = [column for column in table if _plain(column) in _HEADERS[axis]]

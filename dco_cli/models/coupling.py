@@ -5,8 +5,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from dco_cli.data.grid import Grid
-from dco_cli.data.stencil import BELL
+from dco_cli.geometry.grid import Grid
+from dco_cli.geometry.stencil import BELL
 from dco_cli.models.queries import Taps
 
 

@@ -24,8 +24,10 @@ class DCO(Operator):
     def defaults(cls, model: dict[str, Any], has_truth: bool) -> Settings:
         if model["slots"] == "global":
             return {"model": {"width": 128, "depth": 2, "key_width": 32, "slot_count": 128}, "training": FLAT_TRAINING}
-        # A softmax stays within its values, so detail finer than the grid needs several at each anchor.
-        return {"model": {"depth": 6} | ({"slot_count": 2, "subdivision": 2} if has_truth else {})}
+        if has_truth:
+            # A softmax stays within its values, so detail finer than the grid needs several at each anchor.
+            return {"model": {"depth": 6, "slot_count": 2, "subdivision": 2}}
+        return {"model": {"depth": 6}, "training": {} if model["scattering"] else {"launch": "compiled"}}
 
     def __init__(self, config: ModelConfig, sizes: Sizes) -> None:
         super().__init__(config, sizes)

@@ -1,13 +1,11 @@
 """The Fourier Neural Operator (Li et al., 2020), from the neuraloperator library."""
 
-import importlib.util
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from dco_cli.config import ModelConfig, Settings
-from dco_cli.errors import DcoError
 from dco_cli.models.operator import Latent, Operator, Sizes, Views
 from dco_cli.models.queries import Queries, slot_table
 
@@ -16,19 +14,14 @@ class FNO(Operator):
     """It has no query points, so its output on the grid is interpolated. `slot_count` is its modes along each axis."""
 
     title = "FNO"
+    extra = "fno"
 
     @classmethod
     def defaults(cls, model: dict[str, Any], has_truth: bool) -> Settings:
         return {"model": {"width": 32, "slot_count": 16}, "training": {"learning_rate": 3e-3}}
 
-    @staticmethod
-    def is_installed() -> bool:
-        return importlib.util.find_spec("neuralop") is not None
-
     def __init__(self, config: ModelConfig, sizes: Sizes) -> None:
         super().__init__(config, sizes)
-        if not self.is_installed():
-            raise DcoError("The model fno needs neuraloperator. Install it with: pip install neuraloperator")
         from neuralop import models
 
         modes = tuple(min(config.slot_count, size) for size in sizes.grid.shape)

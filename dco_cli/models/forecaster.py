@@ -7,7 +7,6 @@ import torch
 from torch import Tensor, nn
 
 from dco_cli.config import ModelConfig
-from dco_cli.data.variables import identify
 from dco_cli.errors import DcoError
 from dco_cli.manifests import RunManifest
 from dco_cli.models.ground import Ground
@@ -17,8 +16,8 @@ from dco_cli.models.registry import operator_class
 from dco_cli.models.symmetry import MIRRORED, Turns, parity, sign_table
 from dco_cli.models.task import States, Task
 from dco_cli.models.views import Viewer
-
-MAX_PARAMETERS = 500_000_000
+from dco_cli.sizes import MAX_PARAMETERS
+from dco_cli.variables import identify
 
 
 class Encoded(NamedTuple):

@@ -4,8 +4,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from dco_cli.data.grid import Grid
-from dco_cli.data.stencil import LINEAR
+from dco_cli.geometry.grid import Grid
+from dco_cli.geometry.stencil import LINEAR
 from dco_cli.models.cycle import TERMS, cycle_terms, cycle_values
 from dco_cli.models.queries import Queries, Taps, slot_table
 from dco_cli.models.task import Task

@@ -7,7 +7,8 @@ from typing import Any, ClassVar, Literal
 from torch import Tensor, nn
 
 from dco_cli.config import ModelConfig, Settings
-from dco_cli.data.grid import Grid
+from dco_cli.extras import require_extra
+from dco_cli.geometry.grid import Grid
 from dco_cli.models.queries import Queries
 
 # Standardised maps, each (batch, channels, rows, columns): one for both states together, or the current
@@ -36,14 +37,20 @@ class Operator(nn.Module, ABC):
     title: ClassVar[str]
     uses_emd: ClassVar[bool] = False
     notice: ClassVar[str] = ""  # shown whenever it is trained
+    extra: ClassVar[str] = ""  # of pyproject.toml, if it needs one
 
     def __init__(self, config: ModelConfig, sizes: Sizes) -> None:
         super().__init__()
+        if self.extra:
+            require_extra(self.extra, f"The model {config.name}")
         self.config, self.sizes = config, sizes
 
     @classmethod
     def defaults(cls, model: dict[str, Any], has_truth: bool) -> Settings:
-        """The settings that suit this operator, given those that the preset and the user chose."""
+        """The settings that suit this operator, given those that the preset and the user chose.
+
+        `launch = "compiled"` says that it can be compiled. That is then done only where it repays its time.
+        """
         return {}
 
     def named_axes(self) -> dict[str, tuple[Literal["maps", "targets"], int]]:

@@ -6,8 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dco_cli.data.grid import Grid
-from dco_cli.data.stencil import BELL, CUBIC, Kernel, stencil
+from dco_cli.geometry.grid import Grid
+from dco_cli.geometry.stencil import BELL, CUBIC, Kernel, stencil
 
 
 class Taps(NamedTuple):

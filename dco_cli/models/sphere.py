@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from dco_cli.data.grid import Grid
+from dco_cli.geometry.grid import Grid
 
 _COARSER = 4  # the far-reaching branch has a point for every four rows and columns
 _FLOWS = 4

@@ -10,9 +10,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from dco_cli.data.grid import TOLERANCE_DEG, Grid
-from dco_cli.data.variables import identify
+from dco_cli.geometry.grid import TOLERANCE_DEG, Grid
 from dco_cli.models.queries import Queries
+from dco_cli.variables import identify
 
 MIRRORED, REVERSED = 1, 2
 # Which of the two turns change a quantity's sign.

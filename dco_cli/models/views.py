@@ -10,7 +10,6 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from dco_cli.config import ModelConfig
-from dco_cli.data.variables import identify
 from dco_cli.models.cycle import TERMS, cycle_terms, cycle_values
 from dco_cli.models.location import grid_units
 from dco_cli.models.operator import Views
@@ -19,6 +18,7 @@ from dco_cli.models.sphere import Halo
 from dco_cli.models.sun import day_angle, sun_height
 from dco_cli.models.symmetry import EVEN, MIRRORED, REVERSED, parity
 from dco_cli.models.task import States, Task
+from dco_cli.variables import identify
 
 # IMFs jump by a tenth or more under noise far below the data's precision. Kept faint, they cannot shake
 # the forecast, and the network can still amplify what it finds reliable in them.

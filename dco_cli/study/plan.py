@@ -4,8 +4,8 @@ from dataclasses import dataclass, field
 from datetime import timedelta
 from typing import Any, Literal
 
-from dco_cli.emd import DEFAULT_IMFS
 from dco_cli.models.registry import operator_class
+from dco_cli.sizes import DEFAULT_IMFS
 from dco_cli.times import format_duration
 
 PAPER_LEADS = tuple(timedelta(hours=hours) for hours in (3, 6, 9, 12))

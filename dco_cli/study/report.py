@@ -12,8 +12,8 @@ from matplotlib.figure import Figure
 
 from dco_cli.disk import staged
 from dco_cli.evaluation.scores import DEFINITIONS
-from dco_cli.forecasting.output import as_text
 from dco_cli.models.registry import operator_class
+from dco_cli.spreadsheets import as_text
 from dco_cli.study.figures import figures
 from dco_cli.study.plan import TRIALS
 from dco_cli.study.results import STILL_IMPROVING

@@ -11,8 +11,9 @@ from dco_cli.data.dataset import DataSet
 from dco_cli.data.splits import PERIOD_NAMES
 from dco_cli.devices import choose_device
 from dco_cli.errors import DcoError, listing
-from dco_cli.models.fno import FNO
-from dco_cli.models.registry import MODELS
+from dco_cli.extras import has_extra, install_command
+from dco_cli.models.registry import MODELS, operator_class
+from dco_cli.sizes import MAX_SEEDS
 from dco_cli.study.plan import NEEDS_TRUTH, PAPER_LEADS, PARTS, TRIAL_SHARE, plan_parts
 from dco_cli.study.report import write_report
 from dco_cli.study.results import StudyManifest
@@ -22,7 +23,6 @@ from dco_cli.times import format_duration, parse_duration
 from dco_cli.workspace import MANIFEST, Location, Workspace
 
 Words = str | Iterable[str] | None
-MAX_SEEDS = 100
 
 
 def reproduce(
@@ -53,9 +53,10 @@ def reproduce(
     space, dataset, notes = Workspace(workdir), DataSet.find(data, workdir), []
     truths = Truths(dataset, [truth] if isinstance(truth, str | PathLike) else truth or [], space)
     keys, chosen_models = _among(only, PARTS, "--only"), _among(models, list(MODELS), "--models")
-    if models is None and not FNO.is_installed():
-        chosen_models.remove("fno")
-        notes.append("FNO is left out: it needs `pip install neuraloperator`.")
+    for model in MODELS if models is None else ():
+        if (extra := operator_class(model).extra) and not has_extra(extra):
+            chosen_models.remove(model)
+            notes.append(f"The model {model} is left out: it needs `{install_command(extra)}`.")
     if not truths and (lacking := [key for key in keys if key in NEEDS_TRUTH]):
         advice = (
             f"{listing(lacking)} need(s) the targets on a finer grid, at the same times. Give such files, or a data "

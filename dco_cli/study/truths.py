@@ -5,11 +5,11 @@ from pathlib import Path
 
 from dco_cli.data.dataset import DataSet
 from dco_cli.data.files import Files
-from dco_cli.data.grid import SCALES_DEG, Grid
 from dco_cli.data.prepare import prepare
 from dco_cli.data.series import open_series
 from dco_cli.data.store import STORE
 from dco_cli.errors import DcoError
+from dco_cli.geometry.grid import SCALES_DEG, Grid
 from dco_cli.progress import log
 from dco_cli.study.plan import Scale
 from dco_cli.workspace import MANIFEST, Location, Workspace

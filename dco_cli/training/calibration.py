@@ -8,10 +8,10 @@ import torch
 from torch import Tensor
 
 from dco_cli.data.dataset import DataSet
-from dco_cli.data.regrid import regrid
-from dco_cli.data.stencil import CUBIC
-from dco_cli.data.store import block_length, blocks
 from dco_cli.data.windows import find_windows, spread
+from dco_cli.geometry.blocks import block_length, blocks
+from dco_cli.geometry.regrid import regrid
+from dco_cli.geometry.stencil import CUBIC
 from dco_cli.models.cycle import cycle_sums, cycle_terms, cycle_values, solve_cycle
 from dco_cli.models.forecaster import Forecaster
 from dco_cli.models.ground import Ground

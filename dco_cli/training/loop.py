@@ -13,10 +13,9 @@ import torch
 from torch import Tensor
 
 from dco_cli.config import Config, TrainingConfig
-from dco_cli.data.regrid import regrid
-from dco_cli.data.store import blocks
 from dco_cli.devices import points_at_once
-from dco_cli.evaluation.scores import mean_square
+from dco_cli.geometry.blocks import blocks
+from dco_cli.geometry.regrid import regrid
 from dco_cli.manifests import Validation
 from dco_cli.models.forecaster import Forecaster
 from dco_cli.progress import track
@@ -96,7 +95,7 @@ def validate(model: Forecaster, samples: Samples, places: Places, step: int) -> 
         truth = batch.truth.unflatten(2, grid.shape).cpu().numpy()
         forecast = decode(model, encode(model, batch.states), places).reshape(truth.shape)
         persistence = regrid(samples.targets(samples.windows[block, 1]), model.task.grid, grid)
-        errors = [mean_square(values - truth, grid) for values in (forecast, persistence)]
+        errors = [grid.mean_square(values - truth) for values in (forecast, persistence)]
         squares.append([*errors, errors[0] / model.output_scale(batch.seconds)[..., 0].cpu().numpy() ** 2])
     ours, persisted, losses = np.concatenate(squares, 1).mean(1)
     return Validation(

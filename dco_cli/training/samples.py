@@ -10,10 +10,10 @@ from torch import Tensor
 
 from dco_cli.data.dataset import DataSet
 from dco_cli.data.splits import Split
-from dco_cli.data.store import block_length, blocks
 from dco_cli.data.truth import truth_positions
 from dco_cli.data.windows import find_windows, spread
 from dco_cli.emd.cache import Records, ensure_cache
+from dco_cli.geometry.blocks import block_length, blocks
 from dco_cli.models.task import States
 
 _CARD_SHARE = 0.6  # of a card's free memory; the rest is for the model

@@ -7,11 +7,11 @@ import numpy as np
 from dco_cli.config import PAPER_PRESET, Config, ModelConfig, Settings, TrainingConfig, checked, merged
 from dco_cli.data.dataset import DataSet
 from dco_cli.devices import can_compile
-from dco_cli.emd import DEFAULT_IMFS
 from dco_cli.emd.cache import caches
 from dco_cli.errors import DcoError
 from dco_cli.models.registry import operator_class
 from dco_cli.models.symmetry import is_symmetric
+from dco_cli.sizes import DEFAULT_IMFS
 from dco_cli.training.team import Team
 
 _EPOCHS = 120
@@ -66,9 +66,9 @@ def complete(chosen: Settings, data: DataSet, windows: int, has_truth: bool, tea
         # Muon's steps never shrink with the gradient, so at one rate the weights would grow with the run's length.
         rate = training.get("learning_rate", TrainingConfig().learning_rate)
         training["learning_rate"] = float(f"{rate * min(1, math.sqrt(_FULL_RATE_STEPS / steps)):.2g}")
-    is_plain_dco = model["name"] == "dco" and model["slots"] == "anchored" and not (has_truth or model["scattering"])
-    if hardware == "cuda" and steps >= _COMPILE_STEPS and is_plain_dco and not team.is_distributed and can_compile():
-        training.setdefault("launch", "compiled")
+    repays_compiling = hardware == "cuda" and steps >= _COMPILE_STEPS and not team.is_distributed and can_compile()
+    if training.get("launch") == "compiled" and "launch" not in chosen["training"] and not repays_compiling:
+        del training["launch"]
     config = checked(settings, "The options")
     if (config.model.mirror or config.training.reversal) and not can_turn:
         raise DcoError(

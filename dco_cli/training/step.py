@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from dco_cli.config import Config
-from dco_cli.data.grid import Grid
+from dco_cli.geometry.grid import Grid
 from dco_cli.training.checkpoints import TrainingState
 from dco_cli.training.samples import Batch
 from dco_cli.training.team import Team
@@ -38,9 +38,9 @@ class Stepper:
             self._forward = DistributedDataParallel(model, broadcast_buffers=False, gradient_as_bucket_view=True)
         if config.training.launch == "compiled" and team.device.type == "cuda":
             model.compile(dynamic=False)
-        self._is_graphed = team.device.type == "cuda" and config.training.launch != "eager" and not team.is_distributed
+        is_graphed = team.device.type == "cuda" and config.training.launch != "eager" and not team.is_distributed
         self._graph: tuple[torch.cuda.CUDAGraph, Batch, Tensor] | None = None
-        self._stream = torch.cuda.Stream(team.device) if self._is_graphed else None
+        self._stream = torch.cuda.Stream(team.device) if is_graphed else None
         self._queued: deque[torch.Event] = deque()
         self._steps = 0
 
@@ -52,7 +52,7 @@ class Stepper:
         self._state.set_learning_rate(learning_rate)
         if self._turn is not None:
             self._turn.fill_(turn)
-        loss = self._replay(batch) if self._is_graphed else self._learn(batch)
+        loss = self._learn(batch) if self._stream is None else self._replay(batch, self._stream)
         # The average reaches back over about the last tenth of the steps so far.
         with torch.no_grad():
             torch._foreach_lerp_(self._averages, self._parameters, 10 / (step + 10))
@@ -77,19 +77,18 @@ class Stepper:
             optimiser.step()
         return loss.detach()
 
-    def _replay(self, batch: Batch) -> Tensor:
-        assert self._stream is not None
+    def _replay(self, batch: Batch, stream: torch.cuda.Stream) -> Tensor:
         self._steps += 1
         if self._steps <= _WARM_UP_STEPS:
             torch.cuda.synchronize()
-            with torch.cuda.stream(self._stream):
+            with torch.cuda.stream(stream):
                 loss = self._learn(batch)
             torch.cuda.synchronize()
             return loss
         if self._graph is None:
             graph, inputs = torch.cuda.CUDAGraph(), Batch(*(tensor.clone() for tensor in batch))
             # Other threads go on sending batches meanwhile.
-            with torch.cuda.graph(graph, stream=self._stream, capture_error_mode="thread_local"):
+            with torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local"):
                 self._graph = graph, inputs, self._learn(inputs)
         graph, inputs, loss = self._graph
         for held, tensor in zip(inputs, batch, strict=True):

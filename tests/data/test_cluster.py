@@ -10,7 +10,6 @@ import pytest
 
 import dco_cli
 from dco_cli import DcoError, workers
-from dco_cli.data import store
 from dco_cli.data.dataset import DataSet
 from tests.data.sources.archives import write_weatherbench1
 from tests.weather import weather
@@ -40,7 +39,7 @@ def assert_same_files(first, second):
 
 
 def test_a_cluster_writes_the_same_bytes_as_one_machine(cluster, dco, monkeypatch):
-    monkeypatch.setattr(store, "BLOCK_BYTES", 1e5)
+    monkeypatch.setattr("dco_cli.geometry.blocks.BLOCK_BYTES", 1e5)
     fields = weather()
     fields.z500[7, 2, 3] = np.nan
     fields.isel(time=slice(25)).to_netcdf("early.nc")
@@ -63,7 +62,7 @@ def test_a_source_is_cut_down_on_a_cluster(cluster):
 
 
 def test_a_dataset_of_dask_arrays_is_read_on_a_cluster(cluster, monkeypatch):
-    monkeypatch.setattr(store, "BLOCK_BYTES", 1e5)
+    monkeypatch.setattr("dco_cli.geometry.blocks.BLOCK_BYTES", 1e5)
     here = dco_cli.prepare(weather())
     assert_same_files(here, dco_cli.prepare(weather().chunk(time=9), cluster=cluster.scheduler_address))
 
@@ -100,9 +99,3 @@ def test_a_cluster_with_no_workers_is_refused(monkeypatch):
     monkeypatch.setattr(workers, "CONNECT_S", 1)
     with distributed.LocalCluster(n_workers=0, **LOOPBACK) as empty, pytest.raises(DcoError, match="has no workers"):
         dco_cli.prepare(weather(), cluster=empty.scheduler_address)
-
-
-def test_without_dask_the_message_gives_the_install_command(cluster, monkeypatch):
-    monkeypatch.setitem(sys.modules, "distributed", None)
-    with pytest.raises(DcoError, match=r"pip install 'dask\[distributed\]'"):
-        dco_cli.prepare(weather(), cluster=cluster.scheduler_address)

@@ -16,11 +16,10 @@ from hypothesis import strategies as st
 
 import dco_cli
 from dco_cli import DcoError
-from dco_cli.data import store
 from dco_cli.data.dataset import DataSet
-from dco_cli.data.grid import Grid
 from dco_cli.data.splits import by_years
 from dco_cli.data.windows import find_windows, spread
+from dco_cli.geometry.grid import Grid
 from dco_cli.workspace import Workspace
 from tests.weather import REGION, weather
 
@@ -30,7 +29,7 @@ def prepared(fields, **options):
 
 
 def test_a_data_set_is_zarr_that_xarray_reads_with_every_time_kept(monkeypatch):
-    monkeypatch.setattr(store, "BLOCK_BYTES", 7000)
+    monkeypatch.setattr("dco_cli.geometry.blocks.BLOCK_BYTES", 7000)
     fields = weather(start="2020-12-25")
     stored = xr.open_zarr(prepared(fields).path / "fields.zarr", chunks=None)
     xr.testing.assert_equal(stored[["z500", "t850"]], fields[["z500", "t850"]])
@@ -60,7 +59,7 @@ def test_years_split_as_the_papers_do(years, val, test):
 
 
 def test_statistics_are_the_training_periods_and_right_at_any_size(monkeypatch):
-    monkeypatch.setattr(store, "BLOCK_BYTES", 7000)
+    monkeypatch.setattr("dco_cli.geometry.blocks.BLOCK_BYTES", 7000)
     fields = weather()
     fields["big"] = (fields.t850 * 0.01 + 5e5).astype("f4").drop_attrs()
     fields["flat"] = xr.full_like(fields.t850, 54321.1).drop_attrs()
@@ -208,7 +207,7 @@ def test_a_disk_that_fills_names_the_data_set_and_keeps_the_old_one(monkeypatch)
 
 
 def test_peak_memory_is_flat_as_the_series_grows(monkeypatch):
-    monkeypatch.setattr(store, "BLOCK_BYTES", 1e6)
+    monkeypatch.setattr("dco_cli.geometry.blocks.BLOCK_BYTES", 1e6)
     peaks = []
     for periods in (200, 200, 800):
         weather(Grid.regular(5.625), periods).to_netcdf(f"{periods}.nc")

@@ -7,7 +7,6 @@ from PyEMD import EMD
 
 import dco_cli
 from dco_cli import DcoError
-from dco_cli.data import store
 from dco_cli.data.dataset import DataSet
 from dco_cli.emd import cache
 from dco_cli.emd.decompose import decompose, state_imfs
@@ -96,10 +95,11 @@ def test_both_engines_cache_the_same_16_bit_imfs_of_the_standardised_fields():
 
 
 def test_the_cache_holds_every_time_in_order_whatever_the_blocks(monkeypatch):
-    monkeypatch.setattr(store, "BLOCK_BYTES", 7000)
+    monkeypatch.setattr("dco_cli.geometry.blocks.BLOCK_BYTES", 7000)
     monkeypatch.setattr(cache, "_PART_BYTES", 4000)
     data = DataSet(dco_cli.prepare(weather(periods=40), scale="native", inputs="t850", targets="z500"))
-    monkeypatch.setattr(store, "BLOCK_BYTES", 1e6)  # the data set's own chunks count, not the present setting
+    # The data set's own chunks count, not the present setting.
+    monkeypatch.setattr("dco_cli.geometry.blocks.BLOCK_BYTES", 1e6)
     folder, states = dco_cli.features(data.path), data.read(["t850", "z500"])
     np.testing.assert_array_equal(np.load(folder / "states.npy"), states)
     imfs = state_imfs(states[:, :1], [data.manifest.moments["t850"]], 2)

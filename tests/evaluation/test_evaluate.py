@@ -12,10 +12,10 @@ from scipy.spatial.distance import cosine
 import dco_cli
 from dco_cli import DcoError
 from dco_cli.data.dataset import DataSet
-from dco_cli.data.grid import Grid
 from dco_cli.evaluation.baselines import Climatology, LocalRegression
 from dco_cli.evaluation.bootstrap import rmse_difference
 from dco_cli.evaluation.scorer import Scorer
+from dco_cli.geometry.grid import Grid
 from tests.conftest import SMALL
 from tests.weather import GLOBE, weather
 

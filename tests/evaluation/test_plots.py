@@ -5,9 +5,9 @@ from PIL import Image
 
 import dco_cli
 from dco_cli import DcoError
-from dco_cli.data.grid import Grid
-from dco_cli.data.variables import Channel
 from dco_cli.evaluation.maps import draw_map
+from dco_cli.geometry.grid import Grid
+from dco_cli.variables import Channel
 
 
 @pytest.mark.parametrize("name", ["globe", "region"])

@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 import dco_cli
-from dco_cli.data.grid import Grid
+from dco_cli.geometry.grid import Grid
 from tests.weather import weather
 
 FINE = Grid.regular(7.5)

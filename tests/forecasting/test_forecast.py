@@ -11,8 +11,7 @@ from compliance_checker.runner import CheckSuite, ComplianceChecker
 
 import dco_cli
 from dco_cli import DcoError
-from dco_cli.data import store
-from dco_cli.data.grid import Grid
+from dco_cli.geometry.grid import Grid
 from dco_cli.runs import Run
 from tests.forms import FORMS
 from tests.weather import GLOBE, REGION, weather
@@ -142,7 +141,7 @@ def test_like_keeps_the_files_longitudes_and_ascends_in_latitude(forecast):
 @pytest.mark.parametrize(("name", "options"), [("o.nc", {}), ("o.zarr", {}), ("o.nc", {"points": POINTS})])
 def test_a_file_streamed_in_blocks_holds_the_whole_forecast(forecast, name, options, monkeypatch):
     whole = forecast(time="all", **options)
-    monkeypatch.setattr(store, "BLOCK_BYTES", 1)
+    monkeypatch.setattr("dco_cli.geometry.blocks.BLOCK_BYTES", 1)
     for _ in range(2):
         forecast(time="all", output=name, **options)
     xr.testing.assert_allclose(xr.load_dataset(name), whole)

@@ -3,7 +3,7 @@ import pytest
 import torch
 from scipy.interpolate import BSpline
 
-from dco_cli.data.grid import Grid
+from dco_cli.geometry.grid import Grid
 from dco_cli.models.coupling import couple_all, couple_near
 from dco_cli.models.location import RbfFeatures, grid_units
 from dco_cli.models.queries import Queries

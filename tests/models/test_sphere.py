@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 
-from dco_cli.data.grid import Grid
+from dco_cli.geometry.grid import Grid
 from dco_cli.models.coupling import Sharpening, couple_near
 from dco_cli.models.queries import Queries, slot_table
 from dco_cli.models.sphere import Halo, SphereNetwork

@@ -3,7 +3,7 @@ import pytest
 import torch
 
 from dco_cli.config import ModelConfig
-from dco_cli.data.grid import Grid
+from dco_cli.geometry.grid import Grid
 from dco_cli.models.forecaster import Forecaster
 from dco_cli.models.queries import Queries, slot_table
 from dco_cli.models.symmetry import MIRRORED, REVERSED, Turns, is_symmetric, sign_table

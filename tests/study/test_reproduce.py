@@ -8,7 +8,7 @@ import pytest
 import dco_cli
 from dco_cli import DcoError
 from dco_cli.data.dataset import DataSet
-from dco_cli.data.grid import Grid
+from dco_cli.geometry.grid import Grid
 from dco_cli.study import study
 from dco_cli.study.plan import next_rate
 from dco_cli.study.tables import _Row, _verdict

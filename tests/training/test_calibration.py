@@ -8,7 +8,7 @@ import torch
 import dco_cli
 from dco_cli.config import merged
 from dco_cli.data.dataset import DataSet
-from dco_cli.data.grid import Grid
+from dco_cli.geometry.grid import Grid
 from dco_cli.runs import Run
 from dco_cli.training import settings
 from dco_cli.training.job import new_state

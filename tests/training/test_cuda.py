@@ -5,7 +5,7 @@ import pytest
 import torch
 
 import dco_cli
-from dco_cli.data.grid import Grid
+from dco_cli.geometry.grid import Grid
 from dco_cli.models.registry import MODELS
 from dco_cli.runs import Run
 from dco_cli.training.step import Stepper

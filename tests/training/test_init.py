@@ -5,7 +5,7 @@ import xarray as xr
 
 import dco_cli
 from dco_cli import DcoError
-from dco_cli.data.grid import Grid
+from dco_cli.geometry.grid import Grid
 from dco_cli.runs import Run
 from tests.training.helpers import interrupt_at, same_weights, train
 from tests.weather import weather

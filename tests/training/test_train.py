@@ -14,7 +14,7 @@ import dco_cli
 from dco_cli import DcoError
 from dco_cli.config import checked
 from dco_cli.data.dataset import DataSet
-from dco_cli.data.grid import Grid
+from dco_cli.geometry.grid import Grid
 from dco_cli.runs import Run
 from dco_cli.training import loop
 from dco_cli.training.feed import draw

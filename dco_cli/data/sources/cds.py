@@ -1,6 +1,5 @@
 """The Copernicus Climate Data Store: ERA5 from its makers, by the month, for users with an account."""
 
-import importlib.util
 from collections.abc import Iterator
 from datetime import timedelta
 from functools import partial
@@ -9,11 +8,12 @@ from typing import Any
 
 import pandas as pd
 
-from dco_cli.data.grid import Grid
 from dco_cli.data.sources import remote
 from dco_cli.data.sources.source import ERA5_NAMES, Job, Request, Source, SourceDownError
 from dco_cli.disk import WriteError
 from dco_cli.errors import DcoError
+from dco_cli.extras import require_extra
+from dco_cli.geometry.grid import Grid
 from dco_cli.progress import Advance
 
 _SINGLE_LEVELS, _PRESSURE_LEVELS = "reanalysis-era5-single-levels", "reanalysis-era5-pressure-levels"
@@ -28,8 +28,7 @@ class ClimateDataStore(Source):
     levels_hpa = (50, 70, *range(100, 250, 25), *range(250, 750, 50), *range(750, 1001, 25))
 
     def jobs(self, request: Request) -> list[Job]:
-        if importlib.util.find_spec("cdsapi") is None:
-            raise DcoError("The CDS needs cdsapi. Install it with: pip install cdsapi")
+        require_extra("cds", "The CDS")
         if timedelta(days=1) % request.step:
             raise DcoError("For the CDS, --step must divide a day: 1h, 3h, 6h, 12h or 24h, for example.")
         if not self.can_serve(request):

@@ -13,7 +13,6 @@ import xarray as xr
 
 from dco_cli.data.checks import MissingValuesError
 from dco_cli.data.files import Files
-from dco_cli.data.grid import SCALES_DEG, Grid
 from dco_cli.data.plan import Plan
 from dco_cli.data.selection import Selection, Wishes, select
 from dco_cli.data.series import Series, open_series
@@ -25,12 +24,13 @@ from dco_cli.data.sources.weatherbench1 import WeatherBench1
 from dco_cli.data.sources.weatherbench2 import WeatherBench2
 from dco_cli.data.splits import boundaries
 from dco_cli.data.store import grid_coords
-from dco_cli.data.variables import PAPER_INPUTS, PAPER_TARGETS
 from dco_cli.disk import WriteError, staged
 from dco_cli.errors import DcoError, listing
+from dco_cli.geometry.grid import SCALES_DEG, Grid
 from dco_cli.manifests import digest
 from dco_cli.progress import log, track
 from dco_cli.times import format_duration, format_time
+from dco_cli.variables import PAPER_INPUTS, PAPER_TARGETS
 from dco_cli.workers import ClusterError, Workers
 
 SOURCES: dict[str, type[Source]] = {

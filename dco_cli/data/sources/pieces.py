@@ -11,11 +11,12 @@ import xarray as xr
 
 from dco_cli.data.excerpt import Excerpt
 from dco_cli.data.files import DECODER_LOCK
-from dco_cli.data.grid import Grid
 from dco_cli.data.series import Series
-from dco_cli.data.store import DIMS, block_length, blocks, grid_coords
+from dco_cli.data.store import DIMS, grid_coords
 from dco_cli.data.writer import advising_on_missing_values
 from dco_cli.disk import netcdf_writing
+from dco_cli.geometry.blocks import block_length, blocks
+from dco_cli.geometry.grid import Grid
 from dco_cli.workers import Workers
 
 

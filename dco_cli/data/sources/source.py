@@ -10,10 +10,10 @@ from typing import ClassVar
 import numpy as np
 
 from dco_cli.data.files import Files
-from dco_cli.data.variables import QUANTITIES, identify
 from dco_cli.errors import DcoError, listing
 from dco_cli.progress import Advance
 from dco_cli.times import year_start
+from dco_cli.variables import QUANTITIES, identify
 
 # The variables' names in all three archives.
 ERA5_NAMES = {

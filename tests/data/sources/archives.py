@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from dco_cli.data.grid import Grid
+from dco_cli.geometry.grid import Grid
 from tests.weather import wave
 
 SMALL = Grid.regular(5.625)

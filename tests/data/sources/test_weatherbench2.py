@@ -9,9 +9,9 @@ import zarr
 import dco_cli
 from dco_cli import DcoError
 from dco_cli.data.dataset import DataSet
-from dco_cli.data.grid import Grid
 from dco_cli.data.humidity import relative_humidity
 from dco_cli.data.sources.weatherbench2 import STORES
+from dco_cli.geometry.grid import Grid
 from tests.data.sources.archives import SMALL, VARIABLES, constants, failing, field, serving
 
 

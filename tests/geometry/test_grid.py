@@ -5,9 +5,9 @@ from hypothesis import strategies as st
 from scipy.interpolate import RegularGridInterpolator
 
 from dco_cli import DcoError
-from dco_cli.data.grid import Grid, parse_spacing
-from dco_cli.data.regrid import regrid
-from dco_cli.data.stencil import BELL, CUBIC, LINEAR, stencil
+from dco_cli.geometry.grid import Grid, parse_spacing
+from dco_cli.geometry.regrid import regrid
+from dco_cli.geometry.stencil import BELL, CUBIC, LINEAR, stencil
 from tests.weather import GLOBE, REGION
 
 WITH_POLES = Grid.of(np.arange(-90, 91, 30), np.arange(0, 360, 30))

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dco_cli.data.grid import TOLERANCE_DEG, Grid
+from dco_cli.geometry.grid import TOLERANCE_DEG, Grid
 
 
 class Kernel(NamedTuple):

@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from dco_cli.data.grid import Grid
-from dco_cli.data.stencil import LINEAR, Kernel, stencil
-from dco_cli.data.store import blocks
+from dco_cli.geometry.blocks import blocks
+from dco_cli.geometry.grid import Grid
+from dco_cli.geometry.stencil import LINEAR, Kernel, stencil
 
 if TYPE_CHECKING:
     from scipy import sparse

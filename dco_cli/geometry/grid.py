@@ -10,9 +10,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from dco_cli.errors import DcoError
+from dco_cli.sizes import MAX_GRID_POINTS
 
 SCALES_DEG = {"small": 5.625, "medium": 2.8125, "large": 1.40625}
-MAX_POINTS = 30_000_000  # a global grid of 0.05 degrees has 26 million
 TOLERANCE_DEG = 1e-3  # GRIB 1 rounds coordinates to this
 
 
@@ -35,9 +35,9 @@ class Grid:
             south, north = within.lat_limits_deg
             if not within.wraps:
                 west, east = within.lon_deg[0], within.lon_deg[-1]
-        if (north - south) / spacing_deg * (east - west) / spacing_deg > MAX_POINTS:
+        if (north - south) / spacing_deg * (east - west) / spacing_deg > MAX_GRID_POINTS:
             raise DcoError(
-                f"A grid of {spacing_deg:g} degrees has more than the limit of {MAX_POINTS:,} points. "
+                f"A grid of {spacing_deg:g} degrees has more than the limit of {MAX_GRID_POINTS:,} points. "
                 "Choose a wider spacing."
             )
 
@@ -124,6 +124,13 @@ class Grid:
         edges = np.clip((beyond[1:] + beyond[:-1]) / 2, -90, 90)
         area = np.diff(np.sin(np.deg2rad(edges)))
         return area / area.mean()
+
+    def mean(self, fields: np.ndarray) -> np.ndarray:
+        """Weighted by area: (..., rows, columns) to float64 (...)"""
+        return fields.mean(-1, np.float64) @ self.row_weights() / self.shape[0]
+
+    def mean_square(self, fields: np.ndarray) -> np.ndarray:
+        return self.mean(np.square(fields, dtype=np.float64))
 
     def east_of_start(self, lon_deg: np.ndarray) -> np.ndarray:
         """The same meridians, counted on from the first column."""

@@ -1,0 +1,17 @@
+"""The stated limits, and the sizes on which several layers must agree."""
+
+MAX_GRID_POINTS = 30_000_000  # a global grid of 0.05 degrees has 26 million
+MAX_LISTED_POINTS = 10_000_000
+MAX_LEADS = 500
+MAX_STEPS_AHEAD = 2000
+MAX_TIME_BYTES = 4e9  # of the leads from one initial time
+MAX_PARAMETERS = 500_000_000
+MAX_SEEDS = 100
+MAX_IMFS = 12
+
+DEFAULT_IMFS = 2
+
+
+def cache_bytes(values: int, imfs: int) -> int:
+    """The feature cache holds each value as a float32, and each of its IMFs as a float16."""
+    return values * (4 + 2 * imfs)
