@@ -29,7 +29,7 @@ def demo(*, steps: int = STEPS, workdir: Location | None = None) -> Demo:
     space = Workspace(workdir)
     with as_file(files("dco_cli") / "assets/sample.nc") as sample:
         data = prepare(sample, name=space.data.free_name("simulated-sample"), workdir=workdir)
-    name = space.runs.free_name("demo", resumable=True)
+    name = space.runs.free_name("demo")
     run = train(
         data, lead="9h", name=name, steps=steps, minutes=_MOST_MINUTES, config={"model": {"width": 48}}, workdir=workdir
     )

@@ -1,16 +1,12 @@
-"""Writing so that a half-written result is never taken for a whole one."""
+"""Room on the disk, and messages for when reading or writing fails."""
 
 import itertools
-import os
 import shutil
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from dco_cli.errors import DcoError
-
-_ASIDE = "~aside-"
 
 
 class WriteError(DcoError):
@@ -61,7 +57,11 @@ def writing(path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise WriteError(f"Cannot write {path}: {error.strerror or error}.") from error
+        # The libraries do not all tell the two apart: NetCDF says "Permission denied" of a full disk.
+        raise WriteError(
+            f"Cannot write {path}: {error.strerror or error}. Check that the disk has room and that you may write "
+            "there, or work in another folder."
+        ) from error
 
 
 @contextmanager
@@ -71,39 +71,5 @@ def netcdf_writing() -> Iterator[None]:
         yield
     except RuntimeError as error:
         if "NetCDF" in str(error):
-            raise OSError(f"{error}. The disk may be full") from error
+            raise OSError(str(error)) from error
         raise
-
-
-def _beside(path: Path) -> tempfile.TemporaryDirectory[str]:
-    return tempfile.TemporaryDirectory(prefix=f".{path.name}{_ASIDE}", dir=path.parent)
-
-
-def sweep(folder: Path, name: str = "*") -> None:
-    """Remove what a killed command left half written in `folder`. Only for the holder of its lock."""
-    for leftover in folder.glob(f".{name}{_ASIDE}*"):
-        shutil.rmtree(leftover, ignore_errors=True)
-
-
-def move_into_place(staged: Path, path: Path) -> None:
-    """Rename `staged` to `path`. A folder already there is removed only once the new one stands."""
-    if not path.is_dir():
-        staged.replace(path)
-        return
-    with _beside(path) as bin_folder:
-        path.rename(Path(bin_folder, "replaced"))
-        staged.rename(path)
-
-
-@contextmanager
-def staged(path: Path) -> Iterator[Path]:
-    """A path beside `path` to write a file or a folder at. It becomes `path` if the block succeeds."""
-    with writing(path):
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with _beside(path) as folder:
-            aside = Path(folder, path.name)
-            yield aside
-            if aside.is_file():
-                with aside.open("r+b") as file:
-                    os.fsync(file.fileno())
-            move_into_place(aside, path)

@@ -12,9 +12,9 @@ from typing import Any, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from dco_cli.config import Config
-from dco_cli.disk import staged
 from dco_cli.errors import DcoError
 from dco_cli.geometry.grid import Grid
+from dco_cli.staging import staged
 from dco_cli.variables import Channel
 from dco_cli.workspace import MANIFEST
 
@@ -96,6 +96,15 @@ class DataManifest(Manifest):
     val_from: datetime
     test_from: datetime
     end: datetime
+
+    @contextmanager
+    def staying_at(self, folder: Path) -> Iterator[None]:
+        """Round anything that reads the data set's files by name. It accounts for an error in the block, too."""
+        try:
+            yield
+        finally:
+            if not (folder / MANIFEST).exists() or self.load(folder).fingerprint != self.fingerprint:
+                raise DcoError(f"The data set at {folder} was rebuilt or removed while it was being read. Try again.")
 
     def channels(self, names: list[str]) -> list[Channel]:
         by_name = {channel.name: channel for channel in self.changing + self.static}

@@ -4,15 +4,14 @@ import itertools
 import os
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from filelock import FileLock, Timeout
-
-from dco_cli.disk import sweep, writing
+from dco_cli.disk import writing
 from dco_cli.errors import DcoError, listing
 from dco_cli.progress import log
+from dco_cli.staging import BusyError, locked, restore, sweep
 
 MANIFEST = "manifest.json"
 
@@ -40,6 +39,7 @@ class Shelf:
 
     def finished(self) -> list[Path]:
         """Oldest first."""
+        restore(self.folder)
         manifests = [path for path in self.folder.glob(f"*/{MANIFEST}") if path.parent.name[0] != "."]
         return [path.parent for path in sorted(manifests, key=lambda path: path.stat().st_mtime_ns)]
 
@@ -59,44 +59,50 @@ class Shelf:
         for path in finished:
             if path.name == name:
                 return path
-        if Path(name, MANIFEST).is_file() and not Path(name).resolve().name.endswith(".partial"):
-            return Path(name)
+        path = Path(name).expanduser()
+        if (path / MANIFEST).is_file() and not re.fullmatch(r"\..+\.partial", path.resolve().name):
+            return path
         state = "is not finished" if name in self.unfinished() else f"is not in {self.folder}"
         raise DcoError(f"The {self.noun} '{name}' {state}. Finished: {listing(p.name for p in finished)}.")
 
-    def free_name(self, stem: str, resumable: bool = False) -> str:
-        """`stem`, or else `stem-2`, `stem-3`... With `resumable`, unfinished work holds its name too."""
-        stem = re.sub(r"[^\w.+-]", "_", stem)[:90]
+    def free_name(self, stem: str) -> str:
+        """`stem`, or else `stem-2`, `stem-3`... Unfinished work holds its name too."""
+        return next(self._free_names(stem))
+
+    def _free_names(self, stem: str) -> Iterator[str]:
+        stem = re.sub(r"^\W|[^\w.+-]", "_", stem)[:90]
         names = itertools.chain([stem], (f"{stem}-{number}" for number in itertools.count(2)))
-        held = self.unfinished() if resumable else []
-        return next(name for name in names if not self.path(name).exists() and name not in held)
+        return (name for name in names if not self._holds(name) and not self.partial(name).exists())
+
+    def _holds(self, name: str) -> bool:
+        restore(self.folder)
+        return self.path(name).exists()
 
     def require_free(self, name: str) -> None:
-        if self.path(name).exists():
+        if self._holds(name):
             raise DcoError(
                 f"The {self.noun} '{name}' already exists, at {self.path(name)}. "
                 "Choose another --name, or replace it with --overwrite."
             )
 
     @contextmanager
-    def claim(self, name: str) -> Iterator[Path]:
-        """Keep other commands off `name`, and give the folder for its unfinished work."""
-        partial = self.partial(name)
-        lock = FileLock(self.folder / f".{name}.lock", blocking=False)
-        with writing(self.path(name)):
-            self.folder.mkdir(parents=True, exist_ok=True)
-            try:
-                lock.acquire()
-            except Timeout:
-                raise DcoError(
-                    f"Another command is writing the {self.noun} '{name}'. Wait, or choose another --name."
-                ) from None
-            try:
-                sweep(self.folder, name)
-                sweep(partial)
-                yield partial
-            finally:
-                lock.release()
+    def claim(self, name: str, may_exist: bool = False) -> Iterator[str]:
+        """Keep other commands off `name`."""
+        with writing(self.path(name)), locked(self.folder / f".{name}.lock", f"the {self.noun} '{name}'"):
+            if not may_exist:
+                self.require_free(name)
+            sweep(self.partial(name))
+            yield name
+
+    @contextmanager
+    def claim_free(self, stem: str) -> Iterator[str]:
+        """Commands that start together get a name each."""
+        with ExitStack() as claims:
+            for name in self._free_names(stem):
+                with suppress(BusyError):
+                    claims.enter_context(self.claim(name))
+                    break
+            yield name
 
 
 class Workspace:
@@ -104,4 +110,5 @@ class Workspace:
         self.root = Path(root or os.environ.get("DCO_WORKDIR") or "dco-work").expanduser()
         self.data = Shelf(self.root / "data", "data set", "dco prepare")
         self.runs = Shelf(self.root / "runs", "run", "dco train")
+        self.tensorboard = self.root / "tensorboard"
         self.studies = Shelf(self.root / "studies", "study", "dco reproduce")

@@ -14,6 +14,7 @@ USES = {
     "dask": "prepare in.nc --cluster tcp://127.0.0.1:9",
     "fno": "train --model fno",
     "grib": "prepare in.grib",
+    "tensorboard": "train --tensorboard",
 }
 
 

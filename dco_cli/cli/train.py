@@ -30,6 +30,7 @@ def command(
     init: Annotated[str | None, Option(help="A run whose weights to start from.", autocompletion=run_names)] = None,
     resume: Annotated[bool, Option("--resume", help="Go on with the named run, or the newest unfinished one.")] = False,
     overwrite: Overwrite = False,
+    tensorboard: Annotated[bool, Option("--tensorboard", help="Log for TensorBoard too, beside the CSV.")] = False,
     workdir: Workdir = None,
 ) -> None:
     """Fit one operator, and keep the weights that validate best.
@@ -55,6 +56,7 @@ def command(
         init=init,
         resume=resume,
         overwrite=overwrite,
+        tensorboard=tensorboard,
         workdir=workdir,
     )
     if is_follower():

@@ -1,6 +1,7 @@
 """A prepared data set, opened for reading."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import nullcontext, suppress
 from datetime import timedelta
 from pathlib import Path
 from typing import Self
@@ -12,6 +13,7 @@ import zarr
 from dco_cli.data.splits import PERIOD_NAMES, Split
 from dco_cli.data.store import STORE
 from dco_cli.data.windows import find_windows
+from dco_cli.data.zarr_stores import open_zarr
 from dco_cli.disk import reading
 from dco_cli.errors import DcoError, listing
 from dco_cli.geometry.blocks import block_length, blocks
@@ -26,10 +28,9 @@ class DataSet:
         self.name = path.resolve().name
         self.manifest = DataManifest.load(path)
         self.grid = self.manifest.grid
-        with reading(str(path / STORE)):
+        with self.manifest.staying_at(path), reading(str(path / STORE)):
             self.times = self.to_xarray()["time"].values.astype("datetime64[s]")
-            group = zarr.open_consolidated(path / STORE, mode="r", zarr_format=2)
-        self._arrays = dict(group.arrays())
+            self._arrays = dict(zarr.open_consolidated(path / STORE, mode="r", zarr_format=2).arrays())
 
     @classmethod
     def find(cls, name: Location | None = None, workdir: Location | None = None) -> Self:
@@ -41,8 +42,10 @@ class DataSet:
         shelf = Workspace(workdir).data
         paths = [shelf.find(name)] if name else sorted(shelf.finished(), key=lambda path: path.name != old_name)
         for path in paths:
-            if DataManifest.load(path).fingerprint == wanted.fingerprint:
-                return cls(path)
+            # Another data set that cannot be read is no concern of this run's.
+            with nullcontext() if name or path.name == old_name else suppress(DcoError):
+                if DataManifest.load(path).fingerprint == wanted.fingerprint:
+                    return cls(path)
         raise DcoError(
             f"The run was trained on the data set '{old_name}' (fingerprint {wanted.fingerprint}), which "
             f"{f'is not {name}' if name else f'is not in {shelf.folder}, or has been rebuilt since'}. "
@@ -51,14 +54,14 @@ class DataSet:
 
     def to_xarray(self) -> xr.Dataset:
         in_seconds = xr.coders.CFDatetimeCoder(time_unit="s")  # model years may lie outside 1678 to 2262
-        return xr.open_zarr(self.path / STORE, decode_times=in_seconds, chunks=None, consolidated=True, zarr_format=2)
+        return open_zarr(self.path / STORE, {"consolidated": True, "zarr_format": 2}, decode_times=in_seconds)
 
     def read(self, names: Sequence[str], positions: slice | np.ndarray = slice(None)) -> np.ndarray:
         """Float32 (times, channels, rows, columns). Static channels have no time axis and no positions."""
         is_static = not names or self._arrays[names[0]].ndim == 2
         times = () if is_static else (len(self.times[positions]),)
         values = np.empty((*times, len(names), *self.grid.shape), np.float32)
-        with reading(str(self.path / STORE)):
+        with self.manifest.staying_at(self.path), reading(str(self.path / STORE)):
             for index, name in enumerate(names):
                 values[..., index, :, :] = self._arrays[name].oindex[positions]
         if np.isnan(values).any():

@@ -14,6 +14,7 @@ import netCDF4
 import xarray as xr
 
 from dco_cli.data.store import STORE
+from dco_cli.data.zarr_stores import open_zarr
 from dco_cli.disk import reading, require_room
 from dco_cli.errors import DcoError
 from dco_cli.extras import require_extra
@@ -98,9 +99,7 @@ def _magic(path: Path) -> bytes:
 def _open(path: Path, label: str, scratch: Path) -> Iterator[Opened]:
     with reading(label):
         if path.is_dir():
-            # An engine given by name, or not at all, makes xarray import every plug-in that is installed.
-            engine = xr.backends.ZarrBackendEntrypoint
-            yield Opened(label, xr.open_dataset(path, engine=engine, consolidated=_is_consolidated(path), **_UNDECODED))
+            yield Opened(label, open_zarr(path.absolute(), {"consolidated": _is_consolidated(path)}, **_UNDECODED))
             return
         # Suffixes mislead: the CDS saves zips as .nc, and NCEP's GRIB files have none.
         magic = _magic(path)

@@ -1,6 +1,5 @@
 """From files, or a public source, to a data set."""
 
-import shutil
 from collections.abc import Callable, Iterable
 from datetime import datetime, timedelta
 from pathlib import Path
@@ -12,15 +11,15 @@ from dco_cli.data.series import Overlap, Series, open_series
 from dco_cli.data.splits import boundaries
 from dco_cli.data.store import STORE
 from dco_cli.data.writer import THREADS, write_store
-from dco_cli.disk import staged
 from dco_cli.errors import DcoError
 from dco_cli.geometry.grid import SCALES_DEG
 from dco_cli.manifests import DataManifest, digest
 from dco_cli.progress import log, track
+from dco_cli.staging import discard, staged
 from dco_cli.times import parse_duration, parse_time, parse_years
 from dco_cli.variables import parse_channels
 from dco_cli.workers import Workers, open_workers
-from dco_cli.workspace import Location, Shelf, Workspace
+from dco_cli.workspace import Location, Workspace
 
 
 def prepare(
@@ -73,36 +72,32 @@ def prepare(
         from dco_cli.data.sources.fetch import Fetch  # local files need no HTTP client
 
         fetch = Fetch(source, url, wishes)
-        name = _chosen_name(shelf, name or fetch.default_name, overwrite or dry_run)
+        name = name or fetch.default_name
+        if not (overwrite or dry_run):
+            shelf.require_free(name)
         if approved(fetch.plan(shelf.path(name), shelf.partial(name))):
-            with open_workers(cluster, THREADS) as workers, shelf.claim(name) as partial:
-                with open_series(fetch.run(partial, workers)) as series:
-                    _build(shelf.path(name), series, fetch.select(series), drop_nan, overwrite, shelf, workers)
-                shutil.rmtree(partial)
+            with open_workers(cluster, THREADS) as workers, shelf.claim(name, overwrite):
+                with open_series(fetch.run(shelf.partial(name), workers)) as series:
+                    _build(shelf.path(name), series, fetch.select(series), drop_nan, workers)
+                discard(shelf.partial(name))
         return shelf.path(name)
 
     if source or url:
         raise DcoError("Give files or a source (--source, --url), not both.")
-    name = _chosen_name(shelf, name or shelf.free_name(scale or "data", resumable=True), overwrite or dry_run)
+    if name and not (overwrite or dry_run):
+        shelf.require_free(name)
+    stem = scale or "data"
+    path = shelf.path(name or shelf.free_name(stem))
     with open_series(files, member, overlap) as series:
         selection = select(series, wishes)
-        if approved(Plan(shelf.path(name), series.origin, selection)):
-            with open_workers(cluster, THREADS) as workers, shelf.claim(name):
-                _build(shelf.path(name), series, selection, drop_nan, overwrite, shelf, workers)
-    return shelf.path(name)
+        if approved(Plan(path, series.origin, selection)):
+            claim = shelf.claim(name, overwrite) if name else shelf.claim_free(stem)
+            with open_workers(cluster, THREADS) as workers, claim as name:
+                _build(path := shelf.path(name), series, selection, drop_nan, workers)
+    return path
 
 
-def _chosen_name(shelf: Shelf, name: str, may_exist: bool) -> str:
-    if not may_exist:
-        shelf.require_free(name)
-    return name
-
-
-def _build(
-    path: Path, series: Series, chosen: Selection, drop_nan: bool, overwrite: bool, shelf: Shelf, workers: Workers
-) -> None:
-    # Another command may have finished this name since the plan was made.
-    _chosen_name(shelf, path.name, overwrite)
+def _build(path: Path, series: Series, chosen: Selection, drop_nan: bool, workers: Workers) -> None:
     val_from, test_from = chosen.split
     with staged(path) as folder, track("Preparing", len(chosen.times)) as advance:
         written = write_store(

@@ -3,7 +3,7 @@
 import math
 import threading
 import weakref
-from contextlib import closing
+from contextlib import closing, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO, NamedTuple, Protocol, Self, get_args
@@ -14,7 +14,7 @@ from numpy.lib import format as npy
 
 from dco_cli.data.chunks import chunk_length, read_chunk
 from dco_cli.data.store import STORE
-from dco_cli.disk import require_room, staged, sweep, writing
+from dco_cli.disk import require_room, writing
 from dco_cli.emd import SIFTS, Engine
 from dco_cli.emd.decompose import state_imfs
 from dco_cli.errors import DcoError
@@ -22,7 +22,8 @@ from dco_cli.geometry.blocks import blocks
 from dco_cli.manifests import DataManifest, FeatureManifest, Moments
 from dco_cli.progress import log, track
 from dco_cli.sizes import DEFAULT_IMFS, MAX_IMFS, cache_bytes
-from dco_cli.workers import open_workers
+from dco_cli.staging import staged
+from dco_cli.workers import Workers, open_workers
 from dco_cli.workspace import Location, Shelf, Workspace
 
 _PART_BYTES = 1e6  # decomposed at once, to stay in the processor's cache
@@ -65,10 +66,12 @@ def caches(data: Data) -> dict[Path, FeatureManifest]:
     return {p: m for p, m in found.items() if (m.fingerprint, m.sifts) == (data.manifest.fingerprint, SIFTS)}
 
 
-def ensure_cache(data: Data, imfs: int) -> Path:
-    """A cache with at least `imfs` IMFs: the first ones do not depend on how many follow."""
-    enough = [path for path, manifest in caches(data).items() if manifest.imfs >= imfs]
-    return enough[-1] if enough else _compute(data, imfs, "fast")
+def open_cache(data: Data, imfs: int) -> tuple["Records", "Records"]:
+    """The states, and at least `imfs` IMFs: the first ones do not depend on how many follow."""
+    with data.manifest.staying_at(data.path):
+        enough = [path for path, manifest in caches(data).items() if manifest.imfs >= imfs]
+        folder = enough[-1] if enough else _compute(data, imfs, "fast")
+        return Records(folder / "states.npy"), Records(folder / "imfs.npy")
 
 
 def _shelf(data: Data) -> Shelf:
@@ -76,40 +79,40 @@ def _shelf(data: Data) -> Shelf:
 
 
 def _compute(data: Data, imfs: int, engine: Engine, cluster: str | None = None) -> Path:
-    path = _shelf(data).path(f"{imfs}-imfs-{engine}")
-    names, inputs = data.manifest.changing_names, data.manifest.changing_inputs
-    count, grid, store = data.manifest.time_count, data.manifest.grid, data.path.absolute() / STORE
-    # Runs that start together wait for the first to make the cache.
-    with writing(path), FileLock(path.with_name(f".{path.name}.lock")):
+    path, manifest = _shelf(data).path(f"{imfs}-imfs-{engine}"), data.manifest
+    # Runs that start together wait for the first to make the cache. One that is there needs no right to write.
+    lock = nullcontext() if path in caches(data) else FileLock(path.with_name(f".{path.name}.lock"))
+    with writing(path), lock:
         if path in caches(data):
             log.info("These features are already there.")
             return path
-        sweep(path.parent, path.name)
-        require_room(data.path, cache_bytes(count * len(names) * grid.size, imfs), "The feature cache")
-        with (
-            staged(path.absolute()) as folder,
-            open_workers(cluster) as workers,
-            track("EMD features", count) as advance,
-        ):
-            folder.mkdir()
-            job = _Job(
-                arrays=[store / name for name in names],
-                chunk_shape=(chunk_length(store / names[0]), *grid.shape),
-                moments=[data.manifest.moments[name] for name in inputs],
-                imfs=imfs,
-                engine=engine,
-                states_file=_RowFile.create(folder / "states.npy", "<f4", (count, len(names), *grid.shape)),
-                imfs_file=_RowFile.create(folder / "imfs.npy", "<f2", (count, len(inputs), imfs, *grid.shape)),
-            )
-            workers.require_shared([folder])
-            # Ctrl-C waits for the blocks that are begun, and PyEMD takes minutes over a few chunks.
-            length = 1 if engine == "pyemd" else job.chunk_shape[0]
-            with closing(workers.map(job.write_block, blocks(count, length))) as written:
-                for times in written:
-                    advance(times)
-            manifest = FeatureManifest(fingerprint=data.manifest.fingerprint, imfs=imfs, sifts=SIFTS, engine=engine)
-            manifest.save(folder)
+        with staged(path.absolute()) as folder, open_workers(cluster) as workers, manifest.staying_at(data.path):
+            values = manifest.time_count * len(manifest.changing) * manifest.grid.size
+            require_room(data.path, cache_bytes(values, imfs), "The feature cache")
+            _write(data, folder, imfs, engine, workers)
     return path
+
+
+def _write(data: Data, folder: Path, imfs: int, engine: Engine, workers: Workers) -> None:
+    names, inputs = data.manifest.changing_names, data.manifest.changing_inputs
+    count, grid, store = data.manifest.time_count, data.manifest.grid, data.path.absolute() / STORE
+    folder.mkdir()
+    job = _Job(
+        arrays=[store / name for name in names],
+        chunk_shape=(chunk_length(store / names[0]), *grid.shape),
+        moments=[data.manifest.moments[name] for name in inputs],
+        imfs=imfs,
+        engine=engine,
+        states_file=_RowFile.create(folder / "states.npy", "<f4", (count, len(names), *grid.shape)),
+        imfs_file=_RowFile.create(folder / "imfs.npy", "<f2", (count, len(inputs), imfs, *grid.shape)),
+    )
+    workers.require_shared([folder])
+    # Ctrl-C waits for the blocks that are begun, and PyEMD takes minutes over a few chunks.
+    parts = blocks(count, 1 if engine == "pyemd" else job.chunk_shape[0])
+    with track("EMD features", count) as advance, closing(workers.map(job.write_block, parts)) as written:
+        for times in written:
+            advance(times)
+    FeatureManifest(fingerprint=data.manifest.fingerprint, imfs=imfs, sifts=SIFTS, engine=engine).save(folder)
 
 
 @dataclass(frozen=True)

@@ -10,10 +10,10 @@ from typing import Any
 import pandas as pd
 from matplotlib.figure import Figure
 
-from dco_cli.disk import staged
 from dco_cli.evaluation.scores import DEFINITIONS
 from dco_cli.models.registry import operator_class
 from dco_cli.spreadsheets import as_text
+from dco_cli.staging import staged
 from dco_cli.study.figures import figures
 from dco_cli.study.plan import TRIALS
 from dco_cli.study.results import STILL_IMPROVING

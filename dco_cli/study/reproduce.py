@@ -1,7 +1,6 @@
 """The paper's whole study on any data set."""
 
 import re
-import shutil
 from collections.abc import Callable, Iterable, Sequence
 from datetime import timedelta
 from os import PathLike
@@ -14,6 +13,7 @@ from dco_cli.errors import DcoError, listing
 from dco_cli.extras import has_extra, install_command
 from dco_cli.models.registry import MODELS, operator_class
 from dco_cli.sizes import MAX_SEEDS
+from dco_cli.staging import discard
 from dco_cli.study.plan import NEEDS_TRUTH, PAPER_LEADS, PARTS, TRIAL_SHARE, plan_parts
 from dco_cli.study.report import write_report
 from dco_cli.study.results import StudyManifest
@@ -88,9 +88,9 @@ def reproduce(
     review(_plan(study, manifest, overwrite))
     if dry_run:
         return study.folder / "report.html"
-    with space.studies.claim(name):
+    with space.studies.claim(name, may_exist=True):
         if overwrite:
-            shutil.rmtree(study.folder, ignore_errors=True)
+            discard(study.folder)
         _require_same(study.folder, manifest)
         manifest.save(study.folder)
         study.work()

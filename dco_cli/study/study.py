@@ -1,7 +1,6 @@
 """A study under way: it trains and scores whatever its parts still lack."""
 
 import gc
-import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -17,6 +16,7 @@ from dco_cli.errors import DcoError
 from dco_cli.evaluation.scorer import Scorer
 from dco_cli.progress import log
 from dco_cli.runs import Run
+from dco_cli.staging import discard
 from dco_cli.study.plan import TRIAL_SHARE, TRIALS, Experiment, Part, Scale, Variant, focus, next_rate
 from dco_cli.study.results import Result, Results
 from dco_cli.study.truths import Truths
@@ -128,10 +128,10 @@ class Study:
                 workdir=self.folder,
             )
         except DivergedError:
-            shutil.rmtree(shelf.partial(name))
+            discard(shelf.partial(name))
             raise
         if (run := Run(path, self.device)).manifest.diverged:
-            shutil.rmtree(path)
+            discard(path)
             raise DivergedError(f"The loss of {name} exploded.")
         return run
 
@@ -155,7 +155,7 @@ class Study:
             self.results.put(name, Result(learning_rate=rate))
             return
         self.results.put(name, Result.of(run))
-        shutil.rmtree(run.path)
+        discard(run.path)
 
     def _chosen_rate(self, variant: Variant) -> float:
         """Kept once chosen, so that a trial that succeeds only on a later attempt cannot change it."""

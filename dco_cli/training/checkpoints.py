@@ -1,47 +1,26 @@
 """Everything that training needs to go on exactly where it stopped, in one safetensors file."""
 
 import copy
-import csv
 from pathlib import Path
 
 import torch
-from pydantic import BaseModel
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import load_file, save_file
 from torch import Tensor
 
 from dco_cli.config import TrainingConfig
-from dco_cli.disk import staged
 from dco_cli.errors import DcoError
-from dco_cli.manifests import Validation
 from dco_cli.models.forecaster import Forecaster
+from dco_cli.staging import staged
+from dco_cli.training.history import History
 from dco_cli.training.muon import Muon, suits_muon
 
 CHECKPOINT = "checkpoint.safetensors"
 
 
-class Entry(BaseModel):
-    seconds: float
-    training_loss: float
-    validation: Validation
-
-
-class History(BaseModel):
-    step: int = 0
-    seconds: float = 0.0
-    entries: list[Entry] = []
-
-    @property
-    def best(self) -> Validation:
-        return min((entry.validation for entry in self.entries), key=lambda validation: validation.loss)
-
-    def write_csv(self, path: Path) -> None:
-        with path.open("w", newline="", encoding="utf-8") as file:
-            writer = csv.writer(file)
-            writer.writerow(["step", "seconds", "train_loss", "val_loss", *(f"val_rmse_{n}" for n in self.best.rmse)])
-            for entry in self.entries:
-                figures = (entry.seconds, entry.training_loss, entry.validation.loss, *entry.validation.rmse.values())
-                writer.writerow([entry.validation.step, *(f"{figure:.6g}" for figure in figures)])
+def checkpoint_bytes(parameters: int) -> int:
+    """The weights, their average, its best, and Adam's two moments."""
+    return 5 * 4 * parameters
 
 
 class TrainingState:
@@ -92,7 +71,7 @@ class TrainingState:
                 parts.setdefault(part, {})[name] = tensor.clone()
             self.model.load_state_dict(parts.pop("model"))
             self.average.load_state_dict(parts.pop("average"))
-        except (SafetensorError, RuntimeError, KeyError):
+        except (SafetensorError, RuntimeError, KeyError, TypeError, ValueError):
             raise DcoError(f"{path} is damaged. Train again from the start, with --overwrite.") from None
         self.best = parts.pop("best", {})
         for number, optimiser in enumerate(self.optimisers):

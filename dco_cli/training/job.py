@@ -1,25 +1,30 @@
 """Carrying out a run whose settings are known, in each process of the team."""
 
 import math
-import shutil
+import shlex
+from contextlib import nullcontext
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import torch
 
 from dco_cli.data.dataset import DataSet
 from dco_cli.devices import bfloat16_is_fast
-from dco_cli.disk import netcdf_writing, require_room, staged
+from dco_cli.disk import netcdf_writing, reading, require_room
 from dco_cli.errors import DcoError
-from dco_cli.manifests import RunManifest
+from dco_cli.manifests import DataManifest, RunManifest
 from dco_cli.models.forecaster import Forecaster
 from dco_cli.models.task import Task
 from dco_cli.progress import log
-from dco_cli.runs import EXAMPLE_INPUT, LOG, WEIGHTS, Run
+from dco_cli.runs import EXAMPLE_INPUT, WEIGHTS, Run
+from dco_cli.staging import staged
 from dco_cli.training.calibration import calibrate
-from dco_cli.training.checkpoints import CHECKPOINT, TrainingState, save_tensors
+from dco_cli.training.checkpoints import CHECKPOINT, TrainingState, checkpoint_bytes, save_tensors
+from dco_cli.training.history import open_logs
 from dco_cli.training.inheritance import inherit
 from dco_cli.training.loop import fit
+from dco_cli.training.memory import require_memory
 from dco_cli.training.samples import Samples
 from dco_cli.training.team import Team
 
@@ -50,37 +55,40 @@ class Job:
     truth: Path | None
     parent: Path | None
     resume: bool
+    tensorboard: Path | None
 
     def carry_out(self, team: Team) -> None:
         config, folder = self.manifest.config, self.folder
         if config.training.batch_size % team.size:
             raise DcoError(f"{team.size} processes cannot share a batch_size of {config.training.batch_size} equally.")
-        data, truth = DataSet(self.data), DataSet(self.truth) if self.truth else None
+        data = _reopened(self.data, self.manifest.data)
+        truth = _reopened(self.truth, self.manifest.truth) if self.truth and self.manifest.truth else None
         training = Samples(data, truth, "train", self.manifest.leads, config.model.imfs)
         # Validation, twenty times over, must not eat a short budget.
         affordable = 16 * (config.training.minutes or math.inf), (config.training.steps or math.inf) / 10
         most = max(32, int(min(_VALIDATION_POINTS / training.grid.size, *affordable)))
         validation = Samples(data, truth, "val", self.manifest.leads, config.model.imfs, most)
-        # Two checkpoints at once, each of the weights, their average, its best, and Adam's two moments.
-        require_room(folder, 2 * 5 * 4 * self.manifest.parameters, "Checkpointing this model")
+        require_room(folder, 2 * checkpoint_bytes(self.manifest.parameters), "Checkpointing this model")
         state = new_state(self.manifest, training, team.device, self.parent)
+        if team.device.type == "cpu":  # a card refuses at once what it cannot hold
+            require_memory(state.model, training, config.training.batch_size // team.size)
         if self.resume and (folder / CHECKPOINT).exists():
             state.load(folder)
         elif self.resume:
             log.warning(f"{self.name} was stopped before its first checkpoint, so it starts again.")
         elif team.is_leader:
-            shutil.rmtree(folder, ignore_errors=True)
             with staged(folder) as aside:
-                aside.mkdir()
                 self.manifest.save(aside)
                 if self.parent:
                     state.save(aside)  # so that resuming never needs the parent
-        self._announce(state, len(training), team)
-        diverged = not fit(state, config, training, validation, folder, team)
         if team.is_leader:
-            if diverged:
-                _require_something_learned(state)
-            self._finish(state, validation, diverged)
+            self._write_example(validation)
+        self._announce(state, len(training), team)
+        logs = open_logs(state.history, folder, self.tensorboard) if team.is_leader else nullcontext(lambda: None)
+        with logs as update:
+            diverged = not fit(state, config, training, validation, team, update, partial(state.save, folder))
+        if team.is_leader:
+            self._finish(state, diverged)
 
     def _announce(self, state: TrainingState, windows: int, team: Team) -> None:
         config = self.manifest.config
@@ -97,18 +105,30 @@ class Job:
                 f"{self.manifest.init} learned from dates in this run's validation or test period. If that was the "
                 "same weather, the scores will be too good. To avoid it, prepare the data with later periods."
             )
+        if self.tensorboard:
+            log.info(f"Watch it with: {shlex.join(['tensorboard', '--logdir', str(self.tensorboard.parent)])}")
         if state.model.operator.notice:
             log.warning(state.model.operator.notice)
 
-    def _finish(self, state: TrainingState, validation: Samples, diverged: bool) -> None:
+    def _write_example(self, validation: Samples) -> None:
+        with self.manifest.data.staying_at(self.data), reading(str(self.data)):
+            fields = validation.data.to_xarray()[self.manifest.data.changing_inputs]
+            example = fields.isel(time=validation.windows[-1, :2]).drop_encoding().load()
+        with staged(self.folder / EXAMPLE_INPUT) as aside, netcdf_writing():
+            example.to_netcdf(aside, engine="netcdf4")
+
+    def _finish(self, state: TrainingState, diverged: bool) -> None:
         history, folder = state.history, self.folder
+        if diverged:
+            _require_something_learned(state)
         save_tensors(state.best, folder / WEIGHTS)
-        history.write_csv(folder / LOG)
-        example = validation.data.to_xarray()[self.manifest.data.changing_inputs].isel(time=validation.windows[-1, :2])
-        with netcdf_writing():
-            example.drop_encoding().to_netcdf(folder / EXAMPLE_INPUT, engine="netcdf4")
         ending = {"steps_done": history.step, "seconds": history.seconds, "best": history.best, "diverged": diverged}
         self.manifest.model_copy(update=ending).save(folder)
+
+
+def _reopened(path: Path, manifest: DataManifest) -> DataSet:
+    with manifest.staying_at(path):
+        return DataSet(path)
 
 
 def _require_something_learned(state: TrainingState) -> None:

@@ -4,13 +4,11 @@ import math
 import signal
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
-from pathlib import Path
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from dco_cli.config import Config, TrainingConfig
 from dco_cli.devices import points_at_once
@@ -20,13 +18,15 @@ from dco_cli.manifests import Validation
 from dco_cli.models.forecaster import Forecaster
 from dco_cli.progress import track
 from dco_cli.runs import Places, decode, encode
-from dco_cli.training.checkpoints import Entry, History, TrainingState
+from dco_cli.training.checkpoints import TrainingState, checkpoint_bytes
 from dco_cli.training.feed import feed
+from dco_cli.training.history import Entry, History
 from dco_cli.training.samples import Samples
 from dco_cli.training.step import Stepper
 from dco_cli.training.team import Team
 
 VALIDATIONS = 20
+_CHECKPOINTS = 10
 _CHECKPOINT_EVERY_S = 240
 _DISK_BYTES_PER_S = 4e8
 _VALIDATION_SHARE = 0.1
@@ -45,47 +45,65 @@ def learning_rate(history: History, config: TrainingConfig) -> float:
     return config.learning_rate * min(1, (share + 1e-3) / _WARM_UP, (history.step + 1) / 10) * (1 - share)
 
 
-def fit(state: TrainingState, config: Config, training: Samples, validation: Samples, folder: Path, team: Team) -> bool:
+def fit(
+    state: TrainingState,
+    config: Config,
+    training: Samples,
+    validation: Samples,
+    team: Team,
+    log: Callable[[], None],
+    save: Callable[[], None],
+) -> bool:
     """Train until the budget is spent, or return False once the loss explodes.
 
-    Ctrl-C and SIGTERM leave a checkpoint in `folder` first.
+    The leader calls `log` after each validation, and `save` for each checkpoint. Ctrl-C and SIGTERM get one first.
     """
     budget, history = config.training, state.history
     learn, places = Stepper(state, config, training.grid, team), Places(state.model, *validation.grid.points())
     batches = feed(training, config, history.step, team)
-    losses: list[Tensor] = []
-    # Writing the checkpoints of a large model should take no more than about a tenth of the time.
-    worth_saving_s = 10 * 20 * sum(parameter.numel() for parameter in state.model.parameters()) / _DISK_BYTES_PER_S
+    loss_sum = torch.tensor(history.loss_sum, dtype=torch.float64, device=team.device)
     started = time.monotonic() - history.seconds
     saved_s, validating_s, status = history.seconds, 0.0, ""
 
     with _deferred_stop() as stop, closing(batches), track("Training", 1) as advance:
         advance(min(spent(history, budget), 1))
         while (before := spent(history, budget)) < 1:
-            losses.append(learn(*next(batches), learning_rate(history, budget)))
+            loss_sum += learn(*next(batches), learning_rate(history, budget))
             history.seconds, is_stopping = team.agree(time.monotonic() - started, stop.is_set())
             history.step += 1
-            share = min(spent(history, budget), 1)
-            is_checked, has_diverged = int(share * VALIDATIONS) > int(before * VALIDATIONS), False
-            due = is_checked and team.is_leader
+            share, has_diverged = min(spent(history, budget), 1), False
             # Under a budget in minutes, a slow validation gives way to training.
-            if due and (share == 1 or not budget.minutes or validating_s <= _VALIDATION_SHARE * history.seconds):
+            has_time = share == 1 or not budget.minutes or validating_s <= _VALIDATION_SHARE * history.seconds
+            if (is_checked := _passes_mark(before, share, VALIDATIONS)) and team.is_leader and has_time:
                 scores = validate(state.average, validation, places, history.step)
+                history.loss_sum = float(loss_sum)
+                has_diverged, status = not _record(state, scores), f"validation loss {scores.loss:.4g}"
+                loss_sum.zero_()
+                log()
                 validating_s += time.monotonic() - started - history.seconds
-                has_diverged = not _record(state, scores, float(torch.stack(losses).mean()))
-                status = f"validation loss {scores.loss:.4g}"
             if is_checked and team.from_leader(has_diverged):
                 return False
-            losses = [] if is_checked else losses
             advance(share - before, status)
-            is_unsaved = share < 1 and history.seconds - saved_s > (worth_saving_s if due else _CHECKPOINT_EVERY_S)
-            if team.is_leader and (is_unsaved or is_stopping):
-                state.save(folder)
-                saved_s = history.seconds
-            if is_stopping:
+            if is_stopping or _is_checkpoint_due(before, share, history.seconds - saved_s, state):
+                history.loss_sum, saved_s, paused = float(loss_sum), history.seconds, time.monotonic()
+                if team.is_leader:
+                    save()
                 team.from_leader(None)  # torchrun would kill a leader that the others left while it wrote
+                started += time.monotonic() - paused
+            if is_stopping:
                 raise KeyboardInterrupt
     return True
+
+
+def _passes_mark(before: float, share: float, marks: int) -> bool:
+    return int(share * marks) > int(before * marks)
+
+
+def _is_checkpoint_due(before: float, share: float, unsaved_s: float, state: TrainingState) -> bool:
+    if share < 1 and _passes_mark(before, share, _CHECKPOINTS):
+        # Work that is quicker to do again than to write is not worth writing.
+        return unsaved_s > checkpoint_bytes(sum(p.numel() for p in state.model.parameters())) / _DISK_BYTES_PER_S
+    return unsaved_s > _CHECKPOINT_EVERY_S
 
 
 def validate(model: Forecaster, samples: Samples, places: Places, step: int) -> Validation:
@@ -107,12 +125,12 @@ def validate(model: Forecaster, samples: Samples, places: Places, step: int) -> 
     )
 
 
-def _record(state: TrainingState, scores: Validation, training_loss: float) -> bool:
+def _record(state: TrainingState, scores: Validation) -> bool:
     """Whether the loss is still sound."""
     history = state.history
-    if not (training_loss < _EXPLODED and math.isfinite(scores.loss)):
+    if not (history.training_loss < _EXPLODED and math.isfinite(scores.loss)):
         return False
-    history.entries.append(Entry(seconds=history.seconds, training_loss=training_loss, validation=scores))
+    history.entries.append(Entry(seconds=history.seconds, training_loss=history.training_loss, validation=scores))
     if history.best is scores:
         state.keep_as_best()
     return True

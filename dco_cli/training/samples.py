@@ -12,7 +12,7 @@ from dco_cli.data.dataset import DataSet
 from dco_cli.data.splits import Split
 from dco_cli.data.truth import truth_positions
 from dco_cli.data.windows import find_windows, spread
-from dco_cli.emd.cache import Records, ensure_cache
+from dco_cli.emd.cache import open_cache
 from dco_cli.geometry.blocks import block_length, blocks
 from dco_cli.models.task import States
 
@@ -58,10 +58,8 @@ class Samples:
         self._targets, self._true_targets = (
             held.manifest.columns(data.manifest.targets) for held in (data, truth or data)
         )
-        cache = ensure_cache(data, imfs)
-        self._states = Records(cache / "states.npy")
-        self._imfs = Records(cache / "imfs.npy") if imfs else None
-        self._truth = Records(ensure_cache(truth, 0) / "states.npy") if truth else self._states
+        self._states, self._imfs = open_cache(data, imfs)
+        self._truth = open_cache(truth, 0)[0] if truth else self._states
         self._on_card: list[Tensor] = []
 
     def __len__(self) -> int:
@@ -80,7 +78,7 @@ class Samples:
 
     def _read(self, inputs: np.ndarray, answers: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         fields = self.states(inputs)[..., : self._inputs, :, :]
-        imfs = self._imfs.read(inputs) if self._imfs else fields[..., None, :, :]
+        imfs = self._imfs.read(inputs) if self._imf_count else fields[..., None, :, :]
         return fields, imfs[..., : self._imf_count, :, :], self.true_targets(answers)
 
     def keep_on(self, device: torch.device) -> bool:

@@ -11,12 +11,14 @@ import torch
 from dco_cli.config import Settings, checked, merged, read_settings
 from dco_cli.data.dataset import DataSet
 from dco_cli.data.truth import truth_positions
-from dco_cli.disk import move_into_place
+from dco_cli.disk import WriteError
 from dco_cli.emd import SIFTS
 from dco_cli.errors import DcoError
+from dco_cli.extras import require_extra
 from dco_cli.manifests import RunManifest
 from dco_cli.models.forecaster import count_parameters
 from dco_cli.progress import log
+from dco_cli.staging import move_into_place
 from dco_cli.times import Leads, format_duration, parse_leads
 from dco_cli.training.checkpoints import CHECKPOINT
 from dco_cli.training.inheritance import inherited_settings
@@ -43,6 +45,7 @@ def train(
     init: Location | None = None,
     resume: bool = False,
     overwrite: bool = False,
+    tensorboard: bool = False,
     workdir: Location | None = None,
 ) -> Path:
     """Fit one operator, and return the run's folder. The arguments are the options of `dco train`.
@@ -60,6 +63,8 @@ def train(
     chosen = merged(from_file, given)
     checked(chosen, "The command")
     leads = None if lead is None else parse_leads(lead)
+    if tensorboard:
+        require_extra("tensorboard", "--tensorboard")
     team, space, parent = Team.join(device), Workspace(workdir), None
     if not team.is_leader:
         return _follow(team)
@@ -80,16 +85,17 @@ def train(
             parent = space.runs.find(init).resolve()
             chosen = inherited_settings(RunManifest.load(parent), parent.name, chosen)
         manifest = new_manifest(dataset, fine, leads or [dataset.manifest.step], chosen, parent, team)
-        name = name or space.runs.free_name(_stem(manifest), resumable=True)
 
-    with space.runs.claim(name) as folder:
-        if not resume and not overwrite:
-            space.runs.require_free(name)
-            if folder.exists():
-                raise DcoError(
-                    f"The run '{name}' was started before. Go on with --resume, or start again with --overwrite."
-                )
-        job = Job(name, folder, manifest, dataset.path, fine.path if fine else None, parent, resume)
+    claim = space.runs.claim(name, resume or overwrite) if name else space.runs.claim_free(_stem(manifest))
+    with claim as name:
+        folder, board = space.runs.partial(name), space.tensorboard / name if tensorboard else None
+        if resume and not folder.exists():
+            raise DcoError(f"Another command has just finished the run '{name}'.")
+        if folder.exists() and not (resume or overwrite):
+            raise DcoError(
+                f"The run '{name}' was started before. Go on with --resume, or start again with --overwrite."
+            )
+        job = Job(name, folder, manifest, dataset.path, fine.path if fine else None, parent, resume, board)
         _work(team.from_leader(job), team)
         move_into_place(folder, space.runs.path(name))
         (space.runs.path(name) / CHECKPOINT).unlink(missing_ok=True)
@@ -108,7 +114,7 @@ def _work(job: Job, team: Team) -> None:
     try:
         with torch.random.fork_rng(cards), torch.cuda.device(cards[0] if cards else -1):
             job.carry_out(team)
-    except KeyboardInterrupt:
+    except (KeyboardInterrupt, OSError, WriteError):
         if (job.folder / CHECKPOINT).exists():
             log.warning(f"Stopped, with a checkpoint from which {job.name} can be resumed.")
         raise

@@ -78,6 +78,7 @@ class ClimateDataStore(Source):
                 quiet=True,
                 progress=False,
                 verify=True,
+                debug_callback=lambda *_: None,  # it would log the key
                 timeout=remote.STALL_S,
                 retry_max=remote.ATTEMPTS,
                 sleep_max=20 * remote.FIRST_WAIT_S,

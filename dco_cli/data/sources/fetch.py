@@ -1,7 +1,6 @@
 """Running a source's jobs: in parallel, each cut down to a finished piece that is never fetched again."""
 
 import os
-import shutil
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import replace
@@ -24,11 +23,12 @@ from dco_cli.data.sources.weatherbench1 import WeatherBench1
 from dco_cli.data.sources.weatherbench2 import WeatherBench2
 from dco_cli.data.splits import boundaries
 from dco_cli.data.store import grid_coords
-from dco_cli.disk import WriteError, staged
+from dco_cli.disk import WriteError
 from dco_cli.errors import DcoError, listing
 from dco_cli.geometry.grid import SCALES_DEG, Grid
 from dco_cli.manifests import digest
 from dco_cli.progress import log, track
+from dco_cli.staging import discard, staged
 from dco_cli.times import format_duration, format_time
 from dco_cli.variables import PAPER_INPUTS, PAPER_TARGETS
 from dco_cli.workers import ClusterError, Workers
@@ -136,9 +136,9 @@ class Fetch:
         except (WriteError, MissingValuesError, ClusterError):
             raise  # the download is sound, and serves the next attempt
         except DcoError:
-            shutil.rmtree(piece.with_suffix(""))
+            discard(piece.with_suffix(""))
             raise
-        shutil.rmtree(piece.with_suffix(""))
+        discard(piece.with_suffix(""))
 
     def _piece(self, folder: Path, job: Job) -> Path:
         identity = (self.name, job.label, job.channels, self.request.step, self.request.spacing_deg)

@@ -11,6 +11,7 @@ import xarray as xr
 from dco_cli.data.humidity import relative_humidity
 from dco_cli.data.sources.remote import BadReplyError, file_system, retrying, storage_options
 from dco_cli.data.sources.source import ERA5_NAMES, Job, Request, Source
+from dco_cli.data.zarr_stores import open_zarr
 from dco_cli.errors import DcoError, listing
 from dco_cli.progress import Advance, log
 from dco_cli.times import commonest_gap, format_duration, format_span
@@ -89,8 +90,7 @@ def _open(url: str) -> xr.Dataset:
     try:
         # Zarr takes a failed request for a missing key, and would not say which failure it was.
         json.loads(fs.cat_file(f"{path}/.zmetadata"))
-        options = storage_options(url) or None
-        return xr.open_zarr(url, chunks=None, consolidated=True, zarr_format=2, storage_options=options)
+        return open_zarr(url, {"consolidated": True, "zarr_format": 2, "storage_options": storage_options(url) or None})
     except (ValueError, RuntimeError) as error:
         raise BadReplyError(f"its metadata is corrupt ({error})") from None
 

@@ -1,0 +1,109 @@
+"""Writing aside and renaming, so that a half-written result is never taken for a whole one.
+
+Work on NAME goes on in the folder `.NAME~aside` beside it. That holds a lock, the new NAME as it grows and, for
+the instant between two renames, the old one. Whoever next takes the lock finishes what a killed command left.
+"""
+
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from dco_cli.disk import writing
+from dco_cli.errors import DcoError
+
+_ASIDE = "~aside"
+_LOCK, _OLD, _WORK = "lock", "old", "work-"
+
+
+class BusyError(DcoError):
+    """Another command has the name."""
+
+
+@contextmanager
+def locked(lock: Path, what: str) -> Iterator[None]:
+    """The system lets go of the lock if its holder is killed."""
+    lock.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        held = FileLock(lock, blocking=False).acquire()
+    except Timeout:
+        raise BusyError(f"Another command is writing {what}. Wait for it, or choose another name.") from None
+    with held:
+        yield
+
+
+@contextmanager
+def staged(path: Path) -> Iterator[Path]:
+    """A path to write a file or a folder at. It becomes `path` if the block succeeds."""
+    with _working_beside(path) as work:
+        yield (new := work / path.name)
+        if new.is_file():
+            with new.open("r+b") as file:
+                os.fsync(file.fileno())
+        _swap(new, path)
+
+
+def move_into_place(new: Path, path: Path) -> None:
+    with _working_beside(path):
+        _swap(new, path)
+
+
+def discard(path: Path) -> None:
+    """Remove a folder, if it is there, all at once."""
+    with _working_beside(path) as work, suppress(FileNotFoundError):
+        path.rename(work / path.name)
+
+
+def restore(folder: Path) -> None:
+    """Put back whatever in `folder` a killed command had moved away and not yet replaced."""
+    for old in folder.glob(f".*{_ASIDE}/{_OLD}"):
+        with suppress(DcoError), _working_beside(folder / old.parent.name[1:].removesuffix(_ASIDE)):
+            pass
+
+
+def sweep(folder: Path) -> None:
+    """Remove all that killed commands left half written in `folder`. Only for its sole user."""
+    for leftover in folder.glob(f".*{_ASIDE}*"):
+        shutil.rmtree(leftover, ignore_errors=True)
+
+
+def _aside(path: Path) -> Path:
+    return path.with_name(f".{path.name}{_ASIDE}")
+
+
+def _swap(new: Path, path: Path) -> None:
+    """A file replaces another in one step. A folder cannot."""
+    if new.is_dir() and path.exists():
+        path.rename(_aside(path) / _OLD)
+    new.replace(path)
+
+
+@contextmanager
+def _working_beside(path: Path) -> Iterator[Path]:
+    aside = _aside(path)
+    with writing(path), locked(aside / _LOCK, str(path)):
+        try:
+            _settle(path)
+            yield _new_work(aside)
+        finally:
+            _settle(path)
+            with suppress(OSError):
+                (aside / _LOCK).unlink()
+                aside.rmdir()
+
+
+def _new_work(aside: Path) -> Path:
+    return Path(tempfile.mkdtemp(prefix=_WORK, dir=aside))
+
+
+def _settle(path: Path) -> None:
+    aside = _aside(path)
+    if os.path.lexists(old := aside / _OLD):
+        # It is moved before it is deleted, so that what is called old is always whole.
+        old.rename(_new_work(aside) / _OLD if path.exists() else path)
+    for work in aside.glob(f"{_WORK}*"):
+        shutil.rmtree(work, ignore_errors=True)
