@@ -2,20 +2,29 @@
 
 import tomllib
 from collections.abc import Mapping
-from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, ValidationInfo, field_validator
 
+from dco_cli.disk import require_size
 from dco_cli.errors import DcoError
-from dco_cli.sizes import DEFAULT_IMFS, MAX_IMFS
-from dco_cli.workspace import Location
+from dco_cli.sizes import DEFAULT_IMFS, MAX_CONFIG_BYTES, MAX_IMFS
+from dco_cli.workspace import Location, as_path
 
 Settings = dict[str, dict[str, Any]]
 
 
 class _Section(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _as_typed(cls, value: object, info: ValidationInfo) -> object:
+        """Words may be in any case. `true` is no number, though Python takes it for 1."""
+        kind = cls.model_fields[str(info.field_name)].annotation
+        if isinstance(value, bool) and bool not in (kind, *get_args(kind)):
+            raise ValueError("it is not a switch")
+        return value.strip().lower() if isinstance(value, str) else value
 
 
 class ModelConfig(_Section):
@@ -68,10 +77,11 @@ def read_settings(source: Location | Mapping[str, Mapping[str, Any]] | None) -> 
     if source is None or isinstance(source, Mapping):
         return checked(source or {}, "The config").model_dump(exclude_unset=True)
     try:
-        content = tomllib.loads(Path(source).read_text(encoding="utf-8-sig"))
+        require_size(path := as_path(source), MAX_CONFIG_BYTES)
+        content = tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except OSError as error:
         raise DcoError(f"Cannot read the config {source}: {error.strerror}.") from None
-    except ValueError as error:
+    except (ValueError, RecursionError) as error:
         raise DcoError(f"{source} is not valid TOML in UTF-8: {error}.") from None
     return checked(content, str(source)).model_dump(exclude_unset=True)
 

@@ -12,7 +12,7 @@ from dco_cli.errors import DcoError
 
 
 def choose_device(name: str = "auto") -> torch.device:
-    name = name.strip().lower()
+    name = str(name).strip().lower()
     if name == "auto":
         name = "cuda" if torch.cuda.is_available() else "cpu"
     if not re.fullmatch(r"cpu|cuda(:\d{1,2})?", name):

@@ -31,6 +31,11 @@ def require_room(path: Path, needed_bytes: float, purpose: str) -> None:
         )
 
 
+def require_size(path: Path, most_bytes: float) -> None:
+    if (size := path.stat().st_size) > most_bytes:
+        raise DcoError(f"{path} is {format_bytes(size)}, past the limit of {format_bytes(most_bytes)} for such a file.")
+
+
 def unused_path(path: Path) -> Path:
     """`path`, or else the first of `name-2.ext`, `name-3.ext`... that is free."""
     others = (path.with_stem(f"{path.stem}-{number}") for number in itertools.count(2))

@@ -1,14 +1,16 @@
 """What a file, a data set, a run or the work folder holds, as plain values."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from dco_cli.data.files import Files, is_work_folder
 from dco_cli.data.series import open_series
+from dco_cli.errors import DcoError
 from dco_cli.manifests import DataManifest, RunManifest, kind_of
 from dco_cli.times import commonest_gap, format_duration, format_leads, format_span, format_time
 from dco_cli.variables import Channel
-from dco_cli.workspace import MANIFEST, Location, Workspace
+from dco_cli.workspace import MANIFEST, Location, Shelf, Workspace, as_path
 
 
 def inspect(
@@ -19,12 +21,14 @@ def inspect(
     if thing is None:
         return _workspace(space)
     if isinstance(thing, str | Path):
-        if is_work_folder(Path(thing)):
-            return _workspace(Workspace(thing))
-        named = [path for shelf in (space.runs, space.data) for path in shelf.finished() if path.name == thing]
-        for path in [Path(thing)] if Path(thing).exists() else named:
+        if is_work_folder(given := as_path(thing)):
+            return _workspace(Workspace(given))
+        named = [path for shelf in (space.runs, space.data) for path in shelf.finished() if path.name == str(thing)]
+        for path in [given] if given.exists() else named:
             if (path / MANIFEST).is_file():
                 return _run(path) if kind_of(path) == "run" else _data_set(path)
+        if not given.exists() and thing in space.runs.unfinished():
+            return _run(space.runs.partial(str(thing))) | {"kind": "unfinished run", "name": thing}
     return _files(thing, member)
 
 
@@ -107,7 +111,15 @@ def _run(path: Path) -> dict[str, Any]:
 
 
 def _workspace(space: Workspace) -> dict[str, Any]:
-    def rows(described: list[dict[str, Any]], *keys: str) -> list[dict[str, Any]]:
+    faults = []
+
+    def rows(shelf: Shelf, describe: Callable[[Path], dict[str, Any]], *keys: str) -> list[dict[str, Any]]:
+        described = []
+        for path in shelf.finished():
+            try:
+                described.append(describe(path))
+            except DcoError as fault:
+                faults.append(str(fault))
         return [{key: item[key] for key in keys} for item in described]
 
     return {
@@ -116,10 +128,7 @@ def _workspace(space: Workspace) -> dict[str, Any]:
         "unfinished_data_sets": space.data.unfinished(),
         "unfinished_runs": space.runs.unfinished(),
         "studies": [path.name for path in space.studies.finished()],
-        "data_sets": rows(
-            [_data_set(path) for path in space.data.finished()], "name", "grid", "step", "times", "origin"
-        ),
-        "runs": rows(
-            [_run(path) for path in space.runs.finished()], "name", "model", "preset", "lead", "data", "steps"
-        ),
+        "data_sets": rows(space.data, _data_set, "name", "grid", "step", "times", "origin"),
+        "runs": rows(space.runs, _run, "name", "model", "preset", "lead", "data", "steps"),
+        "not_read": faults,
     }

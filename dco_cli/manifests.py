@@ -2,23 +2,37 @@
 
 import hashlib
 import json
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from datetime import datetime, timedelta
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+import numpy as np
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    FiniteFloat,
+    NaiveDatetime,
+    PositiveInt,
+    ValidationError,
+    model_validator,
+)
 
 from dco_cli.config import Config
 from dco_cli.errors import DcoError
 from dco_cli.geometry.grid import Grid
+from dco_cli.sizes import MAX_GRID_POINTS, MAX_LEADS
 from dco_cli.staging import staged
 from dco_cli.variables import Channel
 from dco_cli.workspace import MANIFEST
 
 FORMAT_VERSION = 1
+
+Span = Annotated[timedelta, Field(ge=timedelta(minutes=1))]
 
 
 def digest(identity: object) -> str:
@@ -40,8 +54,10 @@ def _understanding(folder: Path) -> Iterator[dict[str, Any]]:
                 f"{FORMAT_VERSION}. Upgrade dco."
             )
         yield content
-    except (OSError, ValueError, KeyError, TypeError) as error:
-        cause = error.errors()[0]["loc"] if isinstance(error, ValidationError) else error
+    except (OSError, ValueError, KeyError, TypeError, RecursionError) as error:
+        cause = str(error)
+        if isinstance(error, ValidationError):
+            cause = "{}: {msg}".format(".".join(map(str, error.errors()[0]["loc"])) or "all", **error.errors()[0])
         raise DcoError(f"Cannot read {path} ({cause}). Copy or make the folder again.") from None
 
 
@@ -71,8 +87,8 @@ class Manifest(BaseModel):
 class Moments(BaseModel):
     """Over the training period and all grid points, unweighted."""
 
-    mean: float
-    std: float
+    mean: FiniteFloat
+    std: FiniteFloat
 
     @property
     def scale(self) -> float:
@@ -90,12 +106,29 @@ class DataManifest(Manifest):
     inputs: list[str]
     targets: list[str]
     moments: dict[str, Moments]
-    step: timedelta
-    time_count: int
-    start: datetime
-    val_from: datetime
-    test_from: datetime
-    end: datetime
+    step: Span
+    time_count: PositiveInt
+    start: NaiveDatetime
+    val_from: NaiveDatetime
+    test_from: NaiveDatetime
+    end: NaiveDatetime
+
+    @model_validator(mode="after")
+    def _is_sound(self) -> Self:
+        """Anyone may have written it, and the channels' names become those of files and of columns."""
+        names, lat, lon = [channel.name for channel in self.changing + self.static], self.grid.lat, self.grid.lon
+        if len(set(names)) < len(names) or not all(re.fullmatch(r"(?!\.+$)[\w.-]+", name) for name in names):
+            raise ValueError("the channels' names must differ, and be plain words")
+        if not (self.changing_inputs and self.targets and set(self.targets) <= set(self.changing_names)):
+            raise ValueError("the inputs and the targets must be among the changing channels")
+        if not set(names) <= set(self.moments):
+            raise ValueError("each channel must have its moments")
+        if min(self.grid.shape) < 2:
+            raise ValueError("the grid must have 2 rows and columns")
+        is_on_earth = (np.abs(lat) <= 90).all() and (np.abs(lon) <= 720).all() and np.ptp(lon) < 360
+        if not (is_on_earth and (np.r_[np.diff(lat), np.diff(lon)] > 0).all()):
+            raise ValueError("the grid's degrees must ascend")
+        return self
 
     @contextmanager
     def staying_at(self, folder: Path) -> Iterator[None]:
@@ -133,6 +166,7 @@ class FeatureManifest(Manifest):
     imfs: int
     sifts: int
     engine: str
+    chosen: bool = True  # as the count for later runs
 
 
 class Validation(BaseModel):
@@ -151,17 +185,29 @@ class RunManifest(Manifest):
     data: DataManifest
     truth_name: str | None = None
     truth: DataManifest | None = None
-    leads: list[timedelta]
+    leads: list[Span] = Field(min_length=1, max_length=MAX_LEADS)
     init: str | None = None  # the run whose weights it started from
-    init_periods: list[tuple[datetime, datetime]] = []  # what that run and its own parents trained and validated on
+    init_periods: list[
+        tuple[NaiveDatetime, NaiveDatetime]
+    ] = []  # what that run and its own parents trained and validated on
     config: Config
-    sifts: int
+    sifts: int = Field(ge=1, le=100)
     device: str
     parameters: int = 0
     steps_done: int = 0
     seconds: float = 0
     best: Validation | None = None
     diverged: bool = False  # and so ended early, with the best weights from before
+
+    @model_validator(mode="after")
+    def _is_sound(self) -> Self:
+        if self.leads != sorted(set(self.leads)) or any(lead % self.data.step for lead in self.leads):
+            raise ValueError("the leads must ascend, in whole steps")
+        if any(held and held.grid.size > MAX_GRID_POINTS for held in (self.data, self.truth)):
+            raise ValueError(f"a grid is past the limit of {MAX_GRID_POINTS:,} points")
+        if self.best and not set(self.data.targets) <= self.best.rmse.keys() & self.best.persistence_rmse.keys():
+            raise ValueError("each target must have its scores")
+        return self
 
     def init_saw(self, start: datetime, end: datetime) -> bool:
         return any(first <= end and start < last for first, last in self.init_periods)

@@ -17,7 +17,7 @@ from dco_cli.emd.decompose import state_imfs
 from dco_cli.errors import DcoError
 from dco_cli.geometry.blocks import blocks
 from dco_cli.manifests import RunManifest
-from dco_cli.models.forecaster import Encoded, Forecaster
+from dco_cli.models.forecaster import Encoded, Forecaster, count_parameters
 from dco_cli.models.queries import Queries
 from dco_cli.models.task import States, Task
 from dco_cli.stepping import route
@@ -77,6 +77,7 @@ class Run:
             raise DcoError(f"The run at {path} is not finished. Go on with `dco train --resume`.")
         self.best = self.manifest.best
         with torch.random.fork_rng([]):
+            count_parameters(self.manifest)
             self.model = Forecaster(self.manifest.config.model, Task.of(self.manifest))
         try:
             self.model.load_state_dict(load_file(path / WEIGHTS))

@@ -1,7 +1,10 @@
 """The stated limits, and the sizes on which several layers must agree."""
 
-MAX_GRID_POINTS = 30_000_000  # a global grid of 0.05 degrees has 26 million
+MAX_FILE_POINTS = 1_000_000_000  # a global grid of 0.01 degrees has 648 million
+MAX_GRID_POINTS = 30_000_000  # of a data set or a forecast; a global grid of 0.05 degrees has 26 million
 MAX_LISTED_POINTS = 10_000_000
+MAX_POINTS_BYTES = 1e9
+MAX_CONFIG_BYTES = 1e6
 MAX_LEADS = 500
 MAX_STEPS_AHEAD = 2000
 MAX_TIME_BYTES = 4e9  # of the leads from one initial time

@@ -9,26 +9,30 @@ import numpy as np
 from dco_cli.errors import DcoError
 from dco_cli.sizes import MAX_LEADS
 
-Leads = str | timedelta | Iterable[str | timedelta]
+Duration = str | timedelta | np.timedelta64
+Leads = Duration | Iterable[Duration]
 _MINUTES = {"min": 1, "mins": 1, "minute": 1, "minutes": 1, "d": 1440, "day": 1440, "days": 1440}
 _MINUTES |= dict.fromkeys(["h", "hr", "hrs", "hour", "hours"], 60)
 
 
-def parse_duration(text: str | timedelta) -> timedelta:
+def parse_duration(text: Duration) -> timedelta:
     """From `9h`, `540min` or `2d`. A bare number is refused: it could be hours or steps."""
     if isinstance(text, timedelta):
         minutes = text.total_seconds() / 60
+    elif isinstance(text, np.timedelta64) and np.datetime_data(text.dtype)[0] not in ("generic", "M", "Y"):
+        minutes = float(text / np.timedelta64(1, "m"))
     else:
         match = re.fullmatch(r"(\d{1,6}(?:\.\d+)?)\s*([a-z]+)", str(text).strip().lower())
         minutes = round(float(match[1]) * _MINUTES.get(match[2], 0), 6) if match else 0
-    if minutes < 1 or minutes % 1:
+    if not minutes >= 1 or minutes % 1:
         raise DcoError(f"'{text}' is not a duration. Give whole minutes or more, with a unit: 9h, 540min, 2d.")
     return timedelta(minutes=minutes)
 
 
 def parse_leads(leads: Leads) -> list[timedelta]:
     """From `6h`, `3h,6h,9h`, a range such as `6h-5d` in steps of its first, or a list of these. They ascend."""
-    items = leads.split(",") if isinstance(leads, str) else [leads] if isinstance(leads, timedelta) else list(leads)
+    given = list(leads) if isinstance(leads, Iterable) and not isinstance(leads, str) else [leads]
+    items = [item for held in given for item in (held.split(",") if isinstance(held, str) else [held])]
     found: set[timedelta] = set()
     for item in [held for held in items if str(held).strip()] or [""]:
         ends = item.split("-") if isinstance(item, str) and re.fullmatch(r"\s*\w[^-]*-[^-]+", item) else [item]
@@ -54,9 +58,10 @@ def parse_time(text: str | datetime) -> np.datetime64:
     """From ISO 8601, such as `2021-04-15` or `2021-04-15T06`."""
     try:
         time = text if isinstance(text, datetime) else datetime.fromisoformat(str(text).strip())
-    except ValueError:
+        time = time.astimezone(UTC).replace(tzinfo=None) if time.tzinfo else time
+    except (ValueError, OverflowError):
         raise DcoError(f"'{text}' is not a date. Write it year first: 2021-04-15 or 2021-04-15T06.") from None
-    return np.datetime64(time.astimezone(UTC).replace(tzinfo=None) if time.tzinfo else time, "s")
+    return np.datetime64(time, "s")
 
 
 def format_time(time: np.datetime64 | datetime) -> str:

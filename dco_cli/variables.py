@@ -9,6 +9,8 @@ from typing import Any, Literal
 
 from cf_units import Unit, suppress_errors
 
+from dco_cli.words import split_words
+
 GRAVITY = 9.80665
 
 
@@ -121,6 +123,12 @@ def identify(name: str, attrs: Mapping[str, Any] = {}) -> tuple[Quantity | None,
     return _BY_STANDARD_NAME.get(standard_name) or _BY_ALIAS.get(standard_name), None
 
 
+def quantity_of(channel: Channel) -> Quantity | None:
+    """None for a variable that only shares a known one's name."""
+    quantity, level_hpa = identify(channel.name)
+    return quantity if quantity and channel == quantity.channel(level_hpa) else None
+
+
 def at_height(quantity: Quantity, height_m: float) -> Quantity | None:
     """The near-surface quantity that `quantity` is at this height above the ground."""
     if quantity.kind != "levels":
@@ -131,10 +139,10 @@ def at_height(quantity: Quantity, height_m: float) -> Quantity | None:
 def parse_channels(names: str | Iterable[str]) -> list[str]:
     """Channel names from `z500,t850` or a list. Known ones may be in any case, or under an alias."""
     channels = []
-    for name in re.split(r"[,\s]+", names) if isinstance(names, str) else names:
+    for name in split_words(names):
         quantity, level_hpa = identify(name)
         channels.append(quantity.channel(level_hpa).name if quantity else name)
-    return list(dict.fromkeys(filter(None, channels)))
+    return list(dict.fromkeys(channels))
 
 
 def parse_units(text: str) -> Unit | None:
@@ -161,5 +169,5 @@ def conversion(found: str, wanted: str, is_height: bool = False) -> tuple[float,
     for unit in (source, source * gravity, source / gravity) if is_height else (source,):
         if unit.is_convertible(target):
             offset = unit.convert(0.0, target)
-            return round(unit.convert(1.0, target) - offset, 12), offset
+            return float(f"{unit.convert(1.0, target) - offset:.12g}"), offset
     return None

@@ -18,6 +18,11 @@ MANIFEST = "manifest.json"
 Location = str | os.PathLike[str]
 
 
+def as_path(location: Location) -> Path:
+    """With `~` expanded, which a shell leaves alone after `=` and Python always does."""
+    return Path(os.path.expanduser(location))  # noqa: PTH111  (Path's own raises at an unknown user)
+
+
 @dataclass(frozen=True)
 class Shelf:
     """A folder of one kind of thing. `NAME` is finished, and `.NAME.partial` is not."""
@@ -50,19 +55,25 @@ class Shelf:
 
     def find(self, name: Location | None) -> Path:
         """A finished one by name or by path, or the newest."""
-        finished = self.finished()
+        finished, making = self.finished(), f"Make one with `{self.command}`."
         if name is None:
             if not finished:
-                raise DcoError(f"{self.folder} holds no finished {self.noun}. Make one with `{self.command}`.")
+                raise DcoError(f"{self.folder} holds no finished {self.noun}. {making}")
             log.info(f"Using the newest {self.noun}, {finished[-1].name}.")
             return finished[-1]
-        for path in finished:
-            if path.name == name:
-                return path
-        path = Path(name).expanduser()
-        if (path / MANIFEST).is_file() and not re.fullmatch(r"\..+\.partial", path.resolve().name):
+        if not isinstance(name, str | os.PathLike):
+            raise DcoError(f"Give a {self.noun}'s name or folder, not a {type(name).__name__}. {making}")
+        path, named = as_path(name), [held for held in finished if held.name == os.fspath(name)]
+        is_folder = (path / MANIFEST).is_file() and not re.fullmatch(r"\..+\.partial", path.resolve().name)
+        if named and (isinstance(name, str) or not is_folder):
+            return named[0]
+        if is_folder:
             return path
-        state = "is not finished" if name in self.unfinished() else f"is not in {self.folder}"
+        state = f"is not in {self.folder}"
+        if str(name) in self.unfinished():
+            state = "is not finished"
+        elif path.is_file():
+            raise DcoError(f"{name} is a file, not a {self.noun}. {making}")
         raise DcoError(f"The {self.noun} '{name}' {state}. Finished: {listing(p.name for p in finished)}.")
 
     def free_name(self, stem: str) -> str:
@@ -107,7 +118,7 @@ class Shelf:
 
 class Workspace:
     def __init__(self, root: Location | None = None) -> None:
-        self.root = Path(root or os.environ.get("DCO_WORKDIR") or "dco-work").expanduser()
+        self.root = as_path(root or os.environ.get("DCO_WORKDIR") or "dco-work")
         self.data = Shelf(self.root / "data", "data set", "dco prepare")
         self.runs = Shelf(self.root / "runs", "run", "dco train")
         self.tensorboard = self.root / "tensorboard"

@@ -41,6 +41,7 @@ def _options(
 def main(arguments: list[str] | None = None) -> None:
     if arguments is None:
         shorten_start_and_exit(sys.argv[1:])
+        sys.stdout.reconfigure(encoding="utf-8", errors="replace")  # type: ignore[union-attr]
     # After one transfer fails, asyncio would list the abandoned others at exit, under the real message.
     logging.getLogger("asyncio").setLevel(logging.CRITICAL)
     # A scheduler's SIGTERM gets the same tidy ending as Ctrl-C.
@@ -48,10 +49,14 @@ def main(arguments: list[str] | None = None) -> None:
     try:
         with showing_progress():
             app(arguments, prog_name="dco")
-    except DcoError as error:
+    except KeyboardInterrupt:
+        sys.exit(130)
+    except (DcoError, OSError) as error:
         fail(str(error))
         sys.exit(1)
-    except MemoryError:
+    except (MemoryError, RuntimeError) as error:
+        if isinstance(error, RuntimeError) and "allocate memory" not in str(error):  # as PyTorch puts it
+            raise
         fail("The machine ran out of memory. Use a coarser grid, fewer channels or a smaller model.")
         sys.exit(1)
     finally:

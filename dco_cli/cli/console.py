@@ -2,6 +2,7 @@
 
 import json
 import logging
+import re
 import sys
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -20,8 +21,13 @@ _PLAIN: dict[str, Any] = {"markup": False, "highlight": False, "emoji": False, "
 _LINE_EVERY_S = 20
 
 
+def _shown(text: str) -> str:
+    """A file's text cannot steer the terminal, and an address's password stays out of logs."""
+    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "?", re.sub(r"(?<=://)[^/\s]+@", "", text))
+
+
 def say(text: str = "") -> None:
-    Console(**_PLAIN).print(text)
+    Console(**_PLAIN).print(_shown(text))
 
 
 def keep_quiet() -> None:
@@ -31,7 +37,7 @@ def keep_quiet() -> None:
 
 
 def fail(message: str) -> None:
-    Console(stderr=True, **_PLAIN).print(f"Error: {message}", style="red")
+    Console(stderr=True, **_PLAIN).print(_shown(f"Error: {message}"), style="red")
 
 
 def ask_to_go_ahead() -> None:
@@ -41,7 +47,7 @@ def ask_to_go_ahead() -> None:
 
 
 def show_json(content: object) -> None:
-    say(json.dumps(content, indent=2, allow_nan=False))
+    typer.echo(json.dumps(content, indent=2, allow_nan=False))
 
 
 def cell(value: object) -> str:
@@ -56,9 +62,9 @@ def show_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     table = Table(box=None, pad_edge=False)
     for index, title in enumerate(header):
         is_numeric = any(isinstance(row[index], int | float) for row in rows)
-        table.add_column(title, justify="right" if is_numeric else "left")
+        table.add_column(_shown(title), justify="right" if is_numeric else "left")
     for row in rows:
-        table.add_row(*map(cell, row))
+        table.add_row(*(_shown(cell(value)) for value in row))
     console = Console(width=10_000, **_PLAIN)
     with console.capture() as capture:
         console.print(table)
@@ -78,7 +84,7 @@ class _Notes(logging.Handler):
         self.console = console
 
     def emit(self, record: logging.LogRecord) -> None:
-        self.console.print(record.getMessage(), style="yellow" if record.levelno > logging.INFO else None)
+        self.console.print(_shown(record.getMessage()), style="yellow" if record.levelno > logging.INFO else None)
 
 
 @contextmanager
@@ -87,9 +93,10 @@ def showing_progress() -> Iterator[None]:
 
     @contextmanager
     def bar(description: str, total: float) -> Iterator[progress.Advance]:
-        columns = (BarColumn(), TaskProgressColumn(), TimeRemainingColumn(), TextColumn("left  {task.fields[status]}"))
-        with Progress(description, *columns, console=console, transient=True, refresh_per_second=4) as bars:
-            task = bars.add_task(description, total=total, status="")
+        title, note = (TextColumn(text, markup=False) for text in ("{task.description}", "left  {task.fields[status]}"))
+        columns = (title, BarColumn(), TaskProgressColumn(), TimeRemainingColumn(), note)
+        with Progress(*columns, console=console, transient=True, refresh_per_second=4) as bars:
+            task = bars.add_task(_shown(description), total=total, status="")
             yield lambda amount, status="": bars.update(task, advance=amount, status=status)
 
     @contextmanager
@@ -105,7 +112,7 @@ def showing_progress() -> Iterator[None]:
                 before, started = done, now
             elif now > due and before < done < total:
                 left = timedelta(seconds=round((now - started) * (total - done) / (done - before)))
-                console.print(f"{description}: {done / total:.0%}, {left} left{status and ', '}{status}")
+                console.print(f"{_shown(description)}: {done / total:.0%}, {left} left{status and ', '}{status}")
                 due = now + _LINE_EVERY_S
 
         yield advance

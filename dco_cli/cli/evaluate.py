@@ -31,7 +31,9 @@ def command(
     """
     from dco_cli.evaluation.records import score_records
 
-    scores = dco_cli.evaluate(runs, lead=lead, split=split, truth=truth, data=data, device=device, workdir=workdir)
+    scores = dco_cli.evaluate(
+        runs or None, lead=lead, split=split, truth=truth, data=data, device=device, workdir=workdir
+    )
     if json:
         show_json(score_records(scores))
     else:

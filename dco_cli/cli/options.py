@@ -29,7 +29,9 @@ Data = Annotated[
 RunData = Annotated[str | None, Option(help="The run's data set, if it is not in the work folder.")]
 Truth = Annotated[str | None, Option(help="A finer data set of the same times.", autocompletion=data_names)]
 Device = Annotated[str, Option(help="auto, cpu, cuda or cuda:N.")]
-Lead = Annotated[str | None, Option(help="Such as 6h, 6h,12h, or 6h-5d for every 6 hours. Default: the run's own.")]
+Lead = Annotated[
+    list[str] | None, Option(help="Such as 6h, 6h,12h, or 6h-5d for every 6 hours. Default: the run's own.")
+]
 Cluster = Annotated[
     str | None, Option(help="A Dask scheduler, whose workers share this machine's files.", metavar="ADDRESS")
 ]

@@ -5,7 +5,7 @@ from typer import Argument, Option
 
 import dco_cli
 from dco_cli.cli.console import say
-from dco_cli.cli.options import Lead, RunData, Truth, Workdir, run_names
+from dco_cli.cli.options import Lead, Member, Overlap, RunData, Truth, Workdir, run_names
 
 EXAMPLE = """dco plot
   dco plot demo --kind curves
@@ -21,12 +21,14 @@ def command(
         Literal["maps", "curves", "leads"], Option(help="Truth, forecast and error; learning curves; or error by lead.")
     ] = "maps",
     lead: Lead = None,
-    channels: Annotated[str | None, Option(help="Such as z500,t850. Default: the first eight.")] = None,
+    channels: Annotated[list[str] | None, Option(help="Such as z500,t850. Default: the first eight.")] = None,
     time: Annotated[
         str | None, Option(help="A run's initial time in the test period, or a file's valid time. Default: the last.")
     ] = None,
     truth: Truth = None,
     data: RunData = None,
+    member: Member = None,
+    overlap: Overlap = None,
     output: Annotated[
         Path | None, Option("--output", "-o", help="A .png, .pdf or .svg file. Default: a new PNG in the work folder.")
     ] = None,
@@ -41,6 +43,8 @@ def command(
         time=time,
         truth=truth,
         data=data,
+        member=member,
+        overlap=overlap,
         output=output,
         workdir=workdir,
     )

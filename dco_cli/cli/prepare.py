@@ -27,10 +27,10 @@ def command(
     ] = None,
     name: Annotated[str | None, Option(help="What to call the data set.")] = None,
     inputs: Annotated[
-        str | None, Option(help="Channels, such as z500,t850,lsm. Default: all in the files, or the paper's 54.")
+        list[str] | None, Option(help="Channels, such as z500,t850,lsm. Default: all in the files, or the paper's 54.")
     ] = None,
     targets: Annotated[
-        str | None, Option(help="Channels to predict. Default: all changing inputs, or the paper's 5.")
+        list[str] | None, Option(help="Channels to predict. Default: all changing inputs, or the paper's 5.")
     ] = None,
     step: Annotated[str | None, Option(help="The time between states. Default: the files' own, or 3h.")] = None,
     val_from: Annotated[str | None, Option(help="The first time of the validation period.", metavar="DATE")] = None,

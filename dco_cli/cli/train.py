@@ -14,7 +14,8 @@ EXAMPLE = "dco train --model dco --lead 9h\n  dco train --data upper --lead 6h -
 def command(
     model: Annotated[str | None, Option(help=f"One of {', '.join(MODELS)}. Default: dco.")] = None,
     lead: Annotated[
-        str | None, Option(help="How far ahead to forecast, such as 9h, or several: 3h,6h,9h,12h. Default: one step.")
+        list[str] | None,
+        Option(help="How far ahead to forecast, such as 9h, or several: 3h,6h,9h,12h. Default: one step."),
     ] = None,
     data: Data = None,
     name: Annotated[str | None, Option(help="What to call the run.")] = None,

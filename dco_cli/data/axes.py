@@ -1,5 +1,6 @@
 """Which of a variable's coordinates are place, time and level, and what their values mean."""
 
+import re
 from dataclasses import dataclass
 from typing import Literal
 
@@ -19,6 +20,10 @@ _PRESSURES = ("level", "lev", "plev", "pressure_level", "pressure", "isobaricinh
 _MEMBERS = ("number", "member", "member_id", "realization", "ensemble", "ens")
 
 
+class NoGridError(DcoError):
+    """There is no latitude, or no longitude."""
+
+
 def with_horizontal_axes(dataset: xr.Dataset, label: str) -> xr.Dataset:
     """The dataset, with dimensions `latitude` and `longitude` that carry their coordinates."""
     found = {}
@@ -29,8 +34,10 @@ def with_horizontal_axes(dataset: xr.Dataset, label: str) -> xr.Dataset:
 
             candidates += dataset.cf.coordinates.get(axis, [])
         if not candidates:
-            raise DcoError(f"{label} has no {axis} coordinate. dco reads latitude-longitude grids.")
-        found[axis] = _one_dimensional(min((dataset[name] for name in candidates), key=np.ndim), label)
+            raise NoGridError(
+                f"{label} has no {axis} coordinate. dco reads latitude-longitude grids, outside any group."
+            )
+        found[axis] = _one_dimensional(_in_degrees(min((dataset[n] for n in candidates), key=np.ndim), label), label)
     lat, lon = found["latitude"], found["longitude"]
     if lat.dims == lon.dims:
         raise DcoError(
@@ -43,6 +50,18 @@ def with_horizontal_axes(dataset: xr.Dataset, label: str) -> xr.Dataset:
     renames = {axis.dims[0]: name for name, axis in found.items() if axis.dims[0] in bare.dims}
     bare = bare.rename({old: new for old, new in renames.items() if old != new})
     return bare.assign_coords(latitude=lat.values.clip(-90, 90), longitude=lon.values)
+
+
+def _in_degrees(coordinate: xr.DataArray, label: str) -> xr.DataArray:
+    told = " ".join(str(coordinate.attrs.get(key, "")) for key in ("units", "standard_name")).strip()
+    if coordinate.dtype.kind not in "fiu" or not coordinate.size:
+        raise DcoError(f"{label} has a '{coordinate.name}' that holds no numbers. Give it in degrees.")
+    if re.search(r"^rad|degrees?_?(west|south|w\b|s\b)|grid_l|projection_", told.lower()):
+        raise DcoError(
+            f"{label} has a '{coordinate.name}' in '{told}'. dco needs true degrees north and east: convert or "
+            "regrid it first."
+        )
+    return coordinate
 
 
 def _one_dimensional(coordinate: xr.DataArray, label: str) -> xr.DataArray:
@@ -62,8 +81,9 @@ def _one_dimensional(coordinate: xr.DataArray, label: str) -> xr.DataArray:
 def valid_times(array: xr.DataArray, label: str) -> xr.Variable | None:
     """When the values hold, on the array's own dimensions. None if it has no time."""
     coords = {str(name).lower(): coordinate.variable for name, coordinate in array.coords.items()}
-    named = [coords[name] for name in _TIMES if name in coords]
-    dated = [c for c in coords.values() if c.dtype.kind == "M" or " since " in str(c.attrs.get("units"))]
+    # GraphCast's `time` is a duration, and its dates are in `datetime`.
+    named = sorted((coords[name] for name in _TIMES if name in coords), key=lambda held: not _is_dated(held))
+    dated = list(filter(_is_dated, coords.values()))
     if not named and not dated:
         if dims := [dim for dim in array.dims if str(dim).lower() in _TIMES]:
             raise DcoError(f"{label} has a dimension '{dims[0]}' with no dates on it. Give it a coordinate.")
@@ -78,15 +98,22 @@ def valid_times(array: xr.DataArray, label: str) -> xr.Variable | None:
     return times
 
 
+def _is_dated(coordinate: xr.Variable) -> bool:
+    return coordinate.dtype.kind == "M" or " since " in str(coordinate.attrs.get("units")).lower()
+
+
 def _decode_dates(time: xr.Variable, label: str) -> np.ndarray:
-    units, values = str(time.attrs.get("units", "")), time.values.ravel()
+    units = re.sub(r"(?i)^\w+ since ", lambda words: words[0].lower(), str(time.attrs.get("units", "")))
+    values = time.values.ravel()
     try:
-        if units.startswith("months since ") and (values % 1 == 0).all():
+        if units == "day as %Y%m%d.%f":  # from `cdo -a`
+            values = (pd.to_datetime(values // 1, format="%Y%m%d") + pd.to_timedelta(values % 1, "D")).values
+        elif units.startswith("months since ") and (values % 1 == 0).all():
             origin = pd.Timestamp(units.removeprefix("months since "))
             values = np.array([origin + pd.DateOffset(months=int(n)) for n in values], "datetime64[s]")
         elif " since " in units:
             coder = xr.coders.CFDatetimeCoder(time_unit="s")
-            values = coder.decode(xr.Variable("time", values, time.attrs)).values
+            values = coder.decode(xr.Variable("time", values, time.attrs | {"units": units})).values
         if values.dtype.kind not in "MO":
             raise ValueError("they are not dates")
         if values.dtype.kind == "O":  # a model calendar, whose dates are taken as they are written
@@ -100,7 +127,17 @@ def _decode_dates(time: xr.Variable, label: str) -> np.ndarray:
         ) from None
     if np.isnat(values).any():
         raise DcoError(f"{label} has missing values among its times.")
-    return pd.DatetimeIndex(values).round("min").values.astype("datetime64[s]")
+    dates = pd.DatetimeIndex(values).round(f"{_precision_min(time, units)}min").values.astype("datetime64[s]")
+    if ((dates < np.datetime64("0001")) | (dates >= np.datetime64("10000"))).any():
+        raise DcoError(f"{label} has times outside the years 1 to 9999 (units '{units}'). Shift them into those.")
+    return dates
+
+
+def _precision_min(time: xr.Variable, units: str) -> int:
+    """Float32 seconds since 1970, for example, are right to two minutes only."""
+    to_minutes = conversion(units.partition(" ")[0], "min") if time.dtype == np.float32 else None
+    gap = float(np.spacing(np.abs(time.values).max(initial=0))) * to_minutes[0] if to_minutes else 0
+    return next((minutes for minutes in (1, 5, 15, 30, 60) if minutes >= gap), 180)
 
 
 def member_coordinate(array: xr.DataArray) -> xr.DataArray | None:
@@ -135,8 +172,10 @@ def levels(array: xr.DataArray, dim: str | None) -> Levels | None:
 def _vertical(array: xr.DataArray, name: str) -> Levels | None:
     coordinate = array[name]
     values, units = np.atleast_1d(coordinate.values), str(coordinate.attrs.get("units", ""))
-    if values.dtype.kind not in "fiu" or name not in array.coords:
+    if values.dtype.kind not in "fiu" or not values.size or name not in array.coords:
         return None
+    if re.search("sigma|hybrid", str(coordinate.attrs.get("standard_name"))):
+        return None  # a model level, though CESM gives it in hPa
     if not units and name.lower() in _PRESSURES and "model" not in str(coordinate.attrs).lower():
         units = "Pa" if values.max() > 1100 else "hPa" if values.max() > 1 else ""
     kinds: tuple[Literal["hPa", "m"], ...] = ("hPa", "m")

@@ -2,7 +2,7 @@
 
 import itertools
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from typing import Self
@@ -11,16 +11,16 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from dco_cli.data import axes
+from dco_cli.data import axes, grib
 from dco_cli.data.files import DECODER_LOCK, Opened
 from dco_cli.disk import reading
 from dco_cli.errors import DcoError, listing
 from dco_cli.geometry.grid import Grid
-from dco_cli.geometry.regrid import regrid
-from dco_cli.variables import QUANTITIES, Channel, at_height, conversion, identify
+from dco_cli.geometry.regrid import Screen, regrid
+from dco_cli.sizes import MAX_FILE_POINTS
+from dco_cli.variables import QUANTITIES, Channel, at_height, conversion, identify, quantity_of
 
 _READ_BYTES = 64e6
-_PLAIN_GRIB_LEVELS = ("isobaricInhPa", "isobaricInPa", "heightAboveGround", "surface")
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ class Piece:
         part = slice(inside[0], inside[-1] + 1)
         return replace(self, array=self.array.isel(time=part, missing_dims="ignore"), times=self.times[part])
 
-    def read(self, levels: list[int], positions: np.ndarray, grid: Grid) -> np.ndarray:
+    def read(self, levels: list[int], positions: np.ndarray, grid: Grid, screen: Screen) -> np.ndarray:
         """(positions, levels, rows, columns) on `grid`, in the file's units. `positions` ascend.
 
         It may be a view of the caller's own array.
@@ -64,14 +64,19 @@ class Piece:
             for axis, order in ((0, wanted - wanted[0]), (2, self.rows), (3, self.columns)):
                 if not np.array_equal(order, np.arange(values.shape[axis])):
                     values = values.take(order, axis)
-            parts.append(regrid(values, self.grid, grid))
+            parts.append(regrid(values, self.grid, grid, screen=screen))
             done += len(wanted)
         return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
     def conversion(self, channel: Channel) -> tuple[float, float]:
-        """The factor and offset to the channel's units, which a file that names none is taken to use."""
-        units = str(self.array.attrs.get("units", "")) or channel.units
-        quantity, _ = identify(channel.name)
+        """The factor and offset to the channel's units. A known variable that names none is taken to be in them."""
+        units, quantity = str(self.array.attrs.get("units", "")), quantity_of(channel)
+        if not (units or quantity) and channel.units and conversion(channel.units, "1") != (1, 0):
+            raise DcoError(
+                f"{channel.name} in {self.label} has no units, and elsewhere it is in '{channel.units}'. "
+                "Give it a units attribute."
+            )
+        units = units or channel.units
         is_height = quantity is not None and quantity.name in ("z", "orography")
         if found := conversion(units, channel.units or units, is_height):
             return found
@@ -83,17 +88,47 @@ class Piece:
 
 def pieces(file: Opened, member: str | None = None) -> Iterator[Piece | DcoError]:
     """Every numeric field of the file, or why it cannot be read. `member` picks one of an ensemble."""
-    label = file.label
+    if file.fault:
+        yield DcoError(file.fault)
+        return
+    dataset = file.dataset
     try:
-        dataset = axes.with_horizontal_axes(file.dataset, label)
-        layout = Grid.ordered(dataset["latitude"].values, dataset["longitude"].values)
-        if min(layout[0].shape) < 2:
-            raise DcoError(f"{label} has fewer than 2 distinct latitudes or longitudes.")
+        first = axes.with_horizontal_axes(dataset, file.label)
     except DcoError as fault:
         yield fault
         return
+    yield from _on_one_grid(file, first, member)
+    # A staggered or merged file has fields on further grids. Bounds are told by their short, bare dimension.
+    for name, array in first.data_vars.items():
+        is_map = array.ndim > 1 and all(
+            size > 4 or dim in array.coords for dim, size in array.sizes.items() if size > 1
+        )
+        if is_map and not _is_field(array):
+            own = dataset.drop_dims(set(dataset.dims) - set(dataset[name].dims))
+            try:
+                yield from _on_one_grid(file, axes.with_horizontal_axes(own, file.label), member, name)
+            except axes.NoGridError:
+                continue
+            except DcoError as fault:
+                yield fault
+
+
+def _is_field(array: xr.DataArray) -> bool:
+    return {"latitude", "longitude"} <= set(array.dims) and array.dtype.kind in "fiub"
+
+
+def _on_one_grid(
+    file: Opened, dataset: xr.Dataset, member: str | None, only: Hashable | None = None
+) -> Iterator[Piece | DcoError]:
+    label, layout = file.label, Grid.ordered(dataset["latitude"].values, dataset["longitude"].values)
+    if min(layout[0].shape) < 2:
+        yield DcoError(f"{label} has fewer than 2 distinct latitudes or longitudes.")
+        return
+    if layout[0].size > MAX_FILE_POINTS:
+        yield DcoError(f"{label} has a grid of {layout[0].size:,} points, past the limit of {MAX_FILE_POINTS:,}.")
+        return
     for name, array in dataset.data_vars.items():
-        if {"latitude", "longitude"} <= set(array.dims) and array.dtype.kind in "fiub" and name != "lon2d":
+        if _is_field(array) and name != "lon2d" and only in (None, name):
             try:
                 yield from (
                     Piece(label, *part, *layout, file.release) for part in _parts(array, dataset, label, member)
@@ -134,7 +169,7 @@ def _one_member(array: xr.DataArray, label: str, member: str | None) -> tuple[xr
     if coordinate is None:
         return array, False
     members = [str(value) for value in coordinate.values.ravel()]
-    if len(members) == 1:
+    if len(set(members)) == 1:
         return array, member not in (None, *members)
     if member not in members:
         raise DcoError(
@@ -165,13 +200,15 @@ def _channels(name: str, variable: xr.Variable, levels: axes.Levels | None, file
     long_name = str(attrs.get("long_name", name))
 
     def unknown(suffix: str = "") -> Channel:
-        return Channel(re.sub(r"[^\w.-]", "_", name + suffix), units, long_name)
+        return Channel(re.sub(r"^\W|[^\w.-]", "_", name + suffix), units, long_name)
 
     layer = attrs.get("GRIB_typeOfLevel", "surface")
-    if quantity and quantity.kind == "levels" and layer not in _PLAIN_GRIB_LEVELS and "level" not in variable.dims:
+    if quantity and quantity.kind == "levels" and layer not in grib.PLAIN_LEVELS and "level" not in variable.dims:
         return [unknown(f"_{layer}")]  # a whole GFS file has a t at the tropopause, a t at the strongest wind...
     if quantity is None or quantity.kind == "levels":
-        if levels is None and (height := re.search(r"\b(\d+) ?m\b", f"{attrs.get('level_desc')} {long_name}")):
+        if levels is None and (
+            height := re.search(r"\b(\d+) ?m(?:etres?|eters?)?\b", f"{attrs.get('level_desc')} {long_name}")
+        ):
             levels = axes.Levels("height", "m", np.array([float(height[1])]))
     elif "level" not in variable.dims:
         return [quantity.channel()]

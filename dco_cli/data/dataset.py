@@ -40,7 +40,9 @@ class DataSet:
     def matching(cls, wanted: DataManifest, name: Location | None, workdir: Location | None, old_name: str) -> Self:
         """The very data that a run was trained on: `name` if given, or else any with its fingerprint."""
         shelf = Workspace(workdir).data
-        paths = [shelf.find(name)] if name else sorted(shelf.finished(), key=lambda path: path.name != old_name)
+        paths = (
+            [shelf.find(name)] if name is not None else sorted(shelf.finished(), key=lambda path: path.name != old_name)
+        )
         for path in paths:
             # Another data set that cannot be read is no concern of this run's.
             with nullcontext() if name or path.name == old_name else suppress(DcoError):
@@ -95,8 +97,9 @@ class DataSet:
             )
         raise DcoError(
             f"The {PERIOD_NAMES[split]} period ({format_span(times)}, {len(times)} times) holds no two states "
-            f"{format_duration(step)} apart with a third {format_duration(lead)} later. Leads that fit: "
-            f"{listing(valid)}. Choose one, or prepare a longer period with --val-from and --test-from."
+            f"{format_duration(step)} apart with a third {format_duration(lead)} later. "
+            + (f"Leads that fit: {listing(valid)}. Choose one, or prepare" if valid else "Prepare")
+            + " a longer period with --val-from and --test-from."
         )
 
     def window_blocks(

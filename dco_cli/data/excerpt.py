@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Literal
 
 import numpy as np
 
 from dco_cli.data.canonical import Piece
-from dco_cli.data.checks import disagreement, in_units, require_finite
+from dco_cli.data.checks import disagreement, in_units, require_finite, screened
 from dco_cli.data.files import DECODER_LOCK
 from dco_cli.errors import DcoError, listing
 from dco_cli.geometry.grid import Grid
@@ -45,7 +46,8 @@ class Excerpt:
             positions = np.flatnonzero(dates[rows] == held)
             if not len(positions):
                 continue
-            values = piece.read([level for level, _ in places], positions, grid)
+            screen = partial(screened, piece=piece, channels=[channels[column] for _, column in places])
+            values = piece.read([level for level, _ in places], positions, grid, screen)
             rows = rows[positions]
             for index, (_, column) in enumerate(places):
                 fields = in_units(values[:, index], piece, channels[column])
@@ -82,6 +84,6 @@ class Excerpt:
                 raise DcoError(
                     f"{channel.name}{when} comes twice in {where}, with values up to {difference:.3g} "
                     f"{channel.units} apart. Leave one out, choose with --overlap first or --overlap last, "
-                    "or if they are members of an ensemble, with --member."
+                    "or if they are members of an ensemble, with --member. Rename one if they are different things."
                 )
         return take

@@ -13,15 +13,16 @@ from typing import Any, NamedTuple
 import netCDF4
 import xarray as xr
 
+from dco_cli.data.grib import open_grib
 from dco_cli.data.store import STORE
 from dco_cli.data.zarr_stores import open_zarr
 from dco_cli.disk import reading, require_room
-from dco_cli.errors import DcoError
-from dco_cli.extras import require_extra
+from dco_cli.errors import DcoError, listing
 from dco_cli.progress import log
-from dco_cli.workspace import MANIFEST, Location
+from dco_cli.workspace import MANIFEST, Location, as_path
 
-Files = Location | xr.Dataset | Iterable[Location | xr.Dataset]
+File = Location | xr.Dataset | xr.DataArray
+Files = File | Iterable[File]
 
 _SUFFIXES = {".nc", ".nc4", ".cdf", ".netcdf", ".grib", ".grb", ".grib1", ".grib2", ".grb2", ".zip"}
 _UNMISTAKABLE = (b"GRIB", b"CDF\x01", b"CDF\x02", b"CDF\x05", b"\x89HDF")
@@ -38,15 +39,17 @@ class Opened(NamedTuple):
     # Lets go of the file and its caches. Unlike `Dataset.close`, it works again after a read has reopened it.
     release: Callable[[], None] = lambda: None
     path: Path | None = None  # what the user named: a zip, for its members
+    fault: str = ""  # why a part of the file is not in `dataset`
 
 
 def open_files(files: Files, scratch: Path, label: str | None = None) -> Iterator[Opened]:
     """Lazy datasets. Zips and GRIB indexes go under `scratch`."""
-    for item in [files] if isinstance(files, str | os.PathLike | xr.Dataset) else files:
-        if isinstance(item, xr.Dataset):
-            yield Opened(label or str(item.encoding.get("source", "the dataset")), item)
+    for item in [files] if isinstance(files, str | os.PathLike | xr.Dataset | xr.DataArray) else files:
+        if isinstance(item, xr.Dataset | xr.DataArray):
+            dataset = item if isinstance(item, xr.Dataset) else item.to_dataset(name=item.name or "field")
+            yield Opened(label or str(item.encoding.get("source", "the dataset")), dataset)
         else:
-            for path in _expand(Path(item).expanduser()):
+            for path in _expand(as_path(item)):
                 yield from (opened._replace(path=path) for opened in _open(path, label or str(path), scratch))
 
 
@@ -106,16 +109,25 @@ def _open(path: Path, label: str, scratch: Path) -> Iterator[Opened]:
         if magic.startswith(b"PK"):
             yield from _open_zip(path, label, scratch)
         elif magic == b"GRIB":
-            yield from (Opened(label, dataset) for dataset in _open_grib(path.absolute(), scratch))
+            for held in open_grib(path.absolute(), label, scratch, _UNDECODED):
+                yield (
+                    Opened(label, xr.Dataset(), fault=str(held)) if isinstance(held, DcoError) else Opened(label, held)
+                )
         elif magic.startswith((b"CDF", b"\x89HDF")):
             if magic.startswith(b"CDF") and not _is_whole(path, magic):
                 raise DcoError(f"{label} is cut short: it lacks data that its header lists. Fetch it again.")
             store = xr.backends.NetCDF4DataStore.open(str(path.absolute()))
             dataset = xr.open_dataset(store, engine=xr.backends.StoreBackendEntrypoint, **_UNDECODED)
+            if groups := [name for name, group in store.ds.groups.items() if _holds_maps(group)]:
+                log.warning(f"Left out, as groups are not read: {listing(groups)} in {label}.")
             yield Opened(label, dataset, store.close)
         else:
             kind = "empty" if not magic else "a web page" if magic.lstrip()[:1] == b"<" else "of another kind"
             raise DcoError(f"{label} is {kind}. It should be NetCDF, Zarr, GRIB or a zip of them.")
+
+
+def _holds_maps(group: netCDF4.Group) -> bool:
+    return any(held.ndim > 1 for held in group.variables.values()) or any(map(_holds_maps, group.groups.values()))
 
 
 def _is_consolidated(path: Path) -> bool:
@@ -147,12 +159,3 @@ def _open_zip(path: Path, label: str, scratch: Path) -> Iterator[Opened]:
         raise DcoError(f"{label} holds no NetCDF, Zarr or GRIB file.")
     for member in members:
         yield from _open(member, f"{member.relative_to(folder)} in {label}", scratch)
-
-
-def _open_grib(path: Path, scratch: Path) -> list[xr.Dataset]:
-    require_extra("grib", f"The GRIB file {path}")
-    import cfgrib
-
-    index = Path(tempfile.mkdtemp(dir=scratch), "{short_hash}.idx")
-    with warnings.catch_warnings(action="ignore", category=FutureWarning):
-        return cfgrib.open_datasets(str(path), {"indexpath": str(index), "errors": "raise"}, **_UNDECODED)

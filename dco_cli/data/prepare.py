@@ -1,7 +1,7 @@
 """From files, or a public source, to a data set."""
 
 from collections.abc import Callable, Iterable
-from datetime import datetime, timedelta
+from datetime import datetime
 from pathlib import Path
 
 from dco_cli.data.files import Files
@@ -16,7 +16,7 @@ from dco_cli.geometry.grid import SCALES_DEG
 from dco_cli.manifests import DataManifest, digest
 from dco_cli.progress import log, track
 from dco_cli.staging import discard, staged
-from dco_cli.times import parse_duration, parse_time, parse_years
+from dco_cli.times import Duration, parse_duration, parse_time, parse_years
 from dco_cli.variables import parse_channels
 from dco_cli.workers import Workers, open_workers
 from dco_cli.workspace import Location, Workspace
@@ -29,7 +29,7 @@ def prepare(
     name: str | None = None,
     inputs: str | Iterable[str] | None = None,
     targets: str | Iterable[str] | None = None,
-    step: str | timedelta | None = None,
+    step: Duration | None = None,
     val_from: str | datetime | None = None,
     test_from: str | datetime | None = None,
     years: str | None = None,
@@ -53,8 +53,8 @@ def prepare(
         raise DcoError(f"'{scale}' is not a scale. Choose one of {', '.join(SCALES_DEG)} or native.")
     wishes = Wishes(
         scale,
-        parse_channels(inputs) if inputs else None,
-        parse_channels(targets) if targets else None,
+        None if inputs is None else parse_channels(inputs) or None,
+        None if targets is None else parse_channels(targets) or None,
         None if step is None else parse_duration(step),
         None if years is None else parse_years(years),
         None if val_from is None else parse_time(val_from),

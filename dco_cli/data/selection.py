@@ -6,10 +6,12 @@ from datetime import timedelta
 import numpy as np
 
 from dco_cli.data.series import Series
-from dco_cli.data.splits import Boundaries, boundaries, by_years
+from dco_cli.data.splits import PERIOD_NAMES, Boundaries, boundaries, by_years
+from dco_cli.data.windows import find_windows
 from dco_cli.errors import DcoError, listing
 from dco_cli.geometry.grid import SCALES_DEG, Grid
 from dco_cli.progress import log
+from dco_cli.sizes import MAX_GRID_POINTS
 from dco_cli.times import commonest_gap, format_duration, format_span, on_step, year_start
 
 
@@ -65,7 +67,11 @@ def select(series: Series, wishes: Wishes) -> Selection:
     grid = _grid(series, changing, wishes.scale)
     series.require_cover(inputs + targets, grid, "the data set's grid")
     times, step = _times(series, changing, wishes)
-    return Selection(inputs, targets, changing, grid, times, step, boundaries(times, *wishes.split()))
+    split = boundaries(times, *wishes.split())
+    periods = zip(PERIOD_NAMES.values(), np.split(times, np.searchsorted(times, split)), strict=True)
+    if short := [name for name, held in periods if not len(find_windows(held, step, step))]:
+        log.warning(f"The {listing(short)} period(s) hold no three times in a row, which any run needs of them.")
+    return Selection(inputs, targets, changing, grid, times, step, split)
 
 
 def _grid(series: Series, changing: list[str], scale: str | None) -> Grid:
@@ -77,8 +83,13 @@ def _grid(series: Series, changing: list[str], scale: str | None) -> Grid:
             if not grid.matches(first):
                 raise DcoError(
                     f"--scale native needs one grid, but {grids[first]} is on {first} and {label} is on {grid}. "
-                    f"Choose one of {', '.join(SCALES_DEG)}, or leave a file out."
+                    f"Choose one of {', '.join(SCALES_DEG)}, or leave one out with --inputs."
                 )
+        if first.size > MAX_GRID_POINTS:
+            raise DcoError(
+                f"The grid of {grids[first]} has {first.size:,} points, past a data set's limit of "
+                f"{MAX_GRID_POINTS:,}. Choose another --scale, or cut out a region."
+            )
         return first
     try:
         grid = Grid.regular(SCALES_DEG[scale], within=first)
@@ -100,7 +111,13 @@ def _times(series: Series, changing: list[str], wishes: Wishes) -> tuple[np.ndar
     if not len(times):
         spans = listing((f"{name} {format_span(series.times(name))}" for name in changing), 6)
         raise DcoError(f"The fields share no time: {spans}. Choose some that do with --inputs.")
-    if (left_out := max(len(series.times(name)) for name in changing) - len(times)) > 0:
+    counts = {name: len(series.times(name)) for name in changing}
+    if (lone := [name for name in changing if counts[name] == 1]) and len(lone) < len(changing):
+        raise DcoError(
+            f"The files hold {listing(lone)} at one time only, and other fields at up to {max(counts.values())}. "
+            "If it never changes, take its time axis away (`cdo --reduce_dim copy`). Or leave it out with --inputs."
+        )
+    if (left_out := max(counts.values()) - len(times)) > 0:
         log.info(f"Keeping the {len(times)} times that all fields share; some have up to {left_out} more.")
     if years := wishes.years:
         held = set((times.astype("datetime64[Y]").astype(int) + 1970).tolist())
@@ -117,10 +134,10 @@ def _times(series: Series, changing: list[str], wishes: Wishes) -> tuple[np.ndar
         )
     if wishes.step is None:
         return times, own_step
-    times = on_step(times, wishes.step)
+    span, times = format_span(times), on_step(times, wishes.step)
     if not (np.diff(times) == np.timedelta64(wishes.step)).any():
         raise DcoError(
             f"No two times are {format_duration(wishes.step)} apart: the data comes every "
-            f"{format_duration(own_step)}. Give a multiple of that as --step."
+            f"{format_duration(own_step)}, from {span}. Give a multiple of that, well within the span, as --step."
         )
     return times, wishes.step

@@ -47,7 +47,8 @@ class Series:
             seconds = (piece.times if piece.times is not None and len(piece.times) else NO_TIME).astype(np.int64)
             self._spans.append((int(seconds.min()), int(seconds.max())))
             for channel in piece.channels:
-                self.channels.setdefault(channel.name, channel)
+                if channel.name not in self.channels or not self.channels[channel.name].units:
+                    self.channels[channel.name] = channel
                 self._holders.setdefault(channel.name, []).append(piece)
         if any(piece.times is not None for piece in found):
             self._attrs.append(file.dataset.attrs)
@@ -61,7 +62,7 @@ class Series:
 
     def attribute(self, key: str) -> str:
         """What the files with changing fields say under a global attribute, or nothing."""
-        return "; ".join(list(dict.fromkeys(str(attrs[key]) for attrs in self._attrs if attrs.get(key)))[:3])
+        return "; ".join(list(dict.fromkeys(filter(None, (str(attrs.get(key, "")) for attrs in self._attrs))))[:3])
 
     @property
     def origin(self) -> str:
@@ -104,14 +105,18 @@ class Series:
 
     def require_cover(self, names: Sequence[str], grid: Grid, purpose: str, times: np.ndarray | None = None) -> None:
         """Of every file with one of the channels or, given `times`, of those that hold one of them."""
+        sound: set[Grid] = set()
         for name in names:
             for piece in self._holders[name]:
                 is_used = times is None or piece.times is None or np.isin(piece.times, times).any()
-                if is_used and not piece.grid.covers(grid):
-                    raise DcoError(
-                        f"{name} in {piece.label} ({piece.grid}) does not cover {purpose} ({grid}). "
-                        "Give a file for the whole area."
-                    )
+                if is_used and piece.grid not in sound:
+                    hole = piece.grid.hole_under(grid)
+                    if hole or not piece.grid.covers(grid):
+                        raise DcoError(
+                            f"{name} in {piece.label} ({piece.grid}{hole and f', but for {hole}'}) does not cover "
+                            f"{purpose} ({grid}). Give a file for the whole area."
+                        )
+                    sound.add(piece.grid)
 
     def read(
         self, channels: Sequence[Channel], times: np.ndarray | None, grid: Grid, allow_nan: bool = False

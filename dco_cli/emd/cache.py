@@ -1,6 +1,7 @@
 """The feature cache: each time's state and IMFs, laid out for random access."""
 
 import math
+import operator
 import threading
 import weakref
 from contextlib import closing, nullcontext
@@ -51,16 +52,28 @@ def features(
     cluster: str | None = None,
     workdir: Location | None = None,
 ) -> Path:
-    """Compute a data set's EMD features, unless they are there already. Returns their folder."""
-    if not 0 <= imfs <= MAX_IMFS:
+    """Compute a data set's EMD features, unless they are there already. Returns their folder.
+
+    Later runs take as many IMFs, unless there are none.
+    """
+    if not 0 <= (imfs := operator.index(imfs)) <= MAX_IMFS:
         raise DcoError(f"--imfs is from 0 to {MAX_IMFS}, not {imfs}.")
     if engine not in get_args(Engine):
         raise DcoError(f"--engine is 'fast' or 'pyemd', not '{engine}'.")
     path = Workspace(workdir).data.find(data)
-    return _compute(_Unopened(path, DataManifest.load(path)), imfs, engine, cluster)
+    unopened = _Unopened(path, DataManifest.load(path))
+    folder = _compute(unopened, imfs, engine, cluster)
+    if imfs and chosen_imfs(unopened) != imfs:
+        FeatureManifest.load(folder).model_copy(update={"chosen": True}).save(folder)  # which makes it the newest
+    return folder
 
 
-def caches(data: Data) -> dict[Path, FeatureManifest]:
+def chosen_imfs(data: Data) -> int:
+    """The count last asked of `features`. One run's own count does not carry over to the next."""
+    return [DEFAULT_IMFS, *(held.imfs for held in _caches(data).values() if held.chosen and held.imfs)][-1]
+
+
+def _caches(data: Data) -> dict[Path, FeatureManifest]:
     """The caches that belong to this very data, oldest first."""
     found = {path: FeatureManifest.load(path) for path in _shelf(data).finished()}
     return {p: m for p, m in found.items() if (m.fingerprint, m.sifts) == (data.manifest.fingerprint, SIFTS)}
@@ -69,7 +82,7 @@ def caches(data: Data) -> dict[Path, FeatureManifest]:
 def open_cache(data: Data, imfs: int) -> tuple["Records", "Records"]:
     """The states, and at least `imfs` IMFs: the first ones do not depend on how many follow."""
     with data.manifest.staying_at(data.path):
-        enough = [path for path, manifest in caches(data).items() if manifest.imfs >= imfs]
+        enough = [path for path, manifest in _caches(data).items() if manifest.imfs >= imfs]
         folder = enough[-1] if enough else _compute(data, imfs, "fast")
         return Records(folder / "states.npy"), Records(folder / "imfs.npy")
 
@@ -81,9 +94,9 @@ def _shelf(data: Data) -> Shelf:
 def _compute(data: Data, imfs: int, engine: Engine, cluster: str | None = None) -> Path:
     path, manifest = _shelf(data).path(f"{imfs}-imfs-{engine}"), data.manifest
     # Runs that start together wait for the first to make the cache. One that is there needs no right to write.
-    lock = nullcontext() if path in caches(data) else FileLock(path.with_name(f".{path.name}.lock"))
+    lock = nullcontext() if path in _caches(data) else FileLock(path.with_name(f".{path.name}.lock"))
     with writing(path), lock:
-        if path in caches(data):
+        if path in _caches(data):
             log.info("These features are already there.")
             return path
         with staged(path.absolute()) as folder, open_workers(cluster) as workers, manifest.staying_at(data.path):
@@ -112,7 +125,9 @@ def _write(data: Data, folder: Path, imfs: int, engine: Engine, workers: Workers
     with track("EMD features", count) as advance, closing(workers.map(job.write_block, parts)) as written:
         for times in written:
             advance(times)
-    FeatureManifest(fingerprint=data.manifest.fingerprint, imfs=imfs, sifts=SIFTS, engine=engine).save(folder)
+    FeatureManifest(fingerprint=data.manifest.fingerprint, imfs=imfs, sifts=SIFTS, engine=engine, chosen=False).save(
+        folder
+    )
 
 
 @dataclass(frozen=True)

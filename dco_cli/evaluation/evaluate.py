@@ -34,7 +34,9 @@ def evaluate(
     runs' data set, where it is not in the work folder. `truth` is a finer one to score against.
     """
     names = [runs] if runs is None or isinstance(runs, str | PathLike) else list(dict.fromkeys(runs))
-    loaded = [Run.find(name, workdir, device) for name in names or [None]]
+    loaded = [Run.find(name, workdir, device) for name in names]
+    if not loaded:
+        raise DcoError("The list of runs to evaluate is empty.")
     first = loaded[0].manifest
     for run in loaded:
         if run.manifest.data.fingerprint != first.data.fingerprint:

@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 
 from dco_cli.data.dataset import DataSet
 from dco_cli.data.files import is_zarr
-from dco_cli.data.series import open_series
+from dco_cli.data.series import Overlap, Series, open_series
 from dco_cli.data.truth import truth_positions
 from dco_cli.disk import unused_path
 from dco_cli.errors import DcoError, listing
@@ -21,10 +21,12 @@ from dco_cli.runs import Places, Run
 from dco_cli.staging import staged
 from dco_cli.times import Leads, format_duration, format_span, format_time, parse_leads, parse_time
 from dco_cli.variables import parse_channels
-from dco_cli.workspace import Location, Workspace
+from dco_cli.workspace import Location, Workspace, as_path
 
 _MOST_CHANNELS = 8
 _FORMATS = (".png", ".pdf", ".svg")
+_RUN_OPTIONS = {"maps": ("lead", "time", "data", "truth"), "curves": (), "leads": ("lead", "data", "truth")}
+_FILE_OPTIONS = ("time", "member", "overlap")
 
 
 def plot(
@@ -36,19 +38,29 @@ def plot(
     time: str | datetime | None = None,
     data: Location | None = None,
     truth: Location | None = None,
+    member: str | int | None = None,
+    overlap: Overlap | None = None,
     output: Location | None = None,
     workdir: Location | None = None,
 ) -> Path:
     """Draw a run, or a file of fields, and return the picture's path. See `dco plot --help`."""
-    if kind not in ("maps", "curves", "leads"):
+    if kind not in _RUN_OPTIONS:
         raise DcoError(f"--kind is 'maps', 'curves' or 'leads', not '{kind}'.")
     if output is not None and Path(output).suffix.lower() not in _FORMATS:
         raise DcoError(f"Cannot write {output}: a picture's file ends in {listing(_FORMATS)}.")
     at = None if time is None else parse_time(time)
-    if thing is not None and (Path(thing).is_file() or is_zarr(Path(thing))):
+    file = None if thing is None else as_path(thing)
+    is_file = file is not None and (file.is_file() or is_zarr(file) or (file.suffix == ".nc" and not file.is_dir()))
+    given = {"lead": lead, "time": time, "data": data, "truth": truth, "member": member, "overlap": overlap}
+    drawn, applying = ("a file", _FILE_OPTIONS) if is_file else (f"a run's {kind}", _RUN_OPTIONS[kind])
+    if idle := [f"--{key}" for key, value in given.items() if value is not None and key not in applying]:
+        takes = listing(f"--{key}" for key in ("channels", *applying))
+        raise DcoError(f"{listing(idle)} does not apply to {drawn}. What does: {takes}.")
+    if file and is_file:
         if kind != "maps":
             raise DcoError(f"--kind {kind} draws a run, and {thing} is a file.")
-        stem, figure = Path(thing).stem, _file_maps(Path(thing), channels, at)
+        with open_series(file, member, overlap) as series:
+            stem, figure = file.stem, _file_maps(series, file.name, channels, at)
     else:
         run = Run.find(thing, workdir)
         stem, names = run.name, _chosen(channels, run.manifest.data.targets)
@@ -64,14 +76,14 @@ def plot(
             figure = _run_maps(
                 run, dataset, dataset if truth is None else DataSet.find(truth, workdir), names, leads[0], at
             )
-    path = Path(output) if output else unused_path(Workspace(workdir).root / f"{stem}-{kind}.png")
+    path = as_path(output) if output else unused_path(Workspace(workdir).root / f"{stem}-{kind}.png")
     with staged(path) as aside:
         figure.savefig(aside, dpi=110)
     return path
 
 
-def _chosen(channels: str | Iterable[str] | None, held: list[str]) -> list[str]:
-    names = parse_channels(channels) if channels else held[:_MOST_CHANNELS]
+def _chosen(channels: str | Iterable[str] | None, held: list[str], usual: list[str] | None = None) -> list[str]:
+    names = (channels is not None and parse_channels(channels)) or (usual or held)[:_MOST_CHANNELS]
     if missing := [name for name in names if name not in held]:
         raise DcoError(f"There is no {listing(missing)} to plot. Choose from {listing(held, 60)}.")
     return names
@@ -113,16 +125,19 @@ def _run_maps(
     return figure
 
 
-def _file_maps(path: Path, channels: str | Iterable[str] | None, at: np.datetime64 | None) -> Figure:
-    with open_series(path) as series:
-        changing = [name for name in series.channels if not series.is_static(name)]
-        names = _chosen(channels, changing or list(series.channels))
-        grid, times = next(iter(series.grids(names[0]))), series.shared_times(names)
-        when = times[[_position(times, at, "the file's valid times")]] if len(times) else None
-        title = path.name if when is None else f"{path.name}, valid at {format_time(when[0])}"
-        figure = titled_figure(len(names), 1, title, series.origin, (10, 4.6))
-        for axes, channel in zip(figure.axes, (series.channels[name] for name in names), strict=True):
-            field = np.ma.masked_invalid(series.read([channel], when, grid, allow_nan=True)[0, 0])
-            limits = colour_range(field.compressed(), is_signed(channel)) if field.count() else (0, 1)
-            draw_map(axes, field, grid, f"{channel.name}: {channel.long_name}", channel, limits)
+def _file_maps(series: Series, name: str, channels: str | Iterable[str] | None, at: np.datetime64 | None) -> Figure:
+    all_changing = [held for held in series.channels if not series.is_static(held)]
+    names = _chosen(channels, list(series.channels), all_changing)
+    changing, when, title = [held for held in names if held in all_changing], None, name
+    if changing:
+        if not len(times := series.shared_times(changing)):
+            raise DcoError(f"{listing(changing)} share no time. Choose some that do with --channels.")
+        when = times[[_position(times, at, "the file's valid times")]]
+        title = f"{name}, valid at {format_time(when[0])}"
+    figure = titled_figure(len(names), 1, title, series.origin, (10, 4.6))
+    for axes, channel in zip(figure.axes, (series.channels[held] for held in names), strict=True):
+        grid, dates = next(iter(series.grids(channel.name))), when if channel.name in changing else None
+        field = np.ma.masked_invalid(series.read([channel], dates, grid, allow_nan=True)[0, 0])
+        limits = colour_range(field.compressed(), is_signed(channel)) if field.count() else (0, 1)
+        draw_map(axes, field, grid, f"{channel.name}: {channel.long_name}", channel, limits)
     return figure

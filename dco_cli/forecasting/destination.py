@@ -11,12 +11,15 @@ import xarray as xr
 from dco_cli.data.axes import with_horizontal_axes
 from dco_cli.data.files import Files, open_files
 from dco_cli.data.store import grid_coords
+from dco_cli.disk import reading
 from dco_cli.errors import DcoError, listing
 from dco_cli.forecasting.points import read_points
 from dco_cli.geometry.grid import Grid, parse_spacing
 from dco_cli.manifests import RunManifest
 from dco_cli.sizes import MAX_GRID_POINTS
 from dco_cli.workspace import Location
+
+_POINT_COLUMNS = {"name", "point", "lead_hours"}
 
 
 @dataclass(frozen=True)
@@ -37,7 +40,9 @@ def destination(
         raise DcoError("Give only one of --grid, --like and --points.")
     if points is not None:
         knows_relief = run.truth and "orography" in run.truth.static_inputs and run.truth.grid.is_finer_than(domain)
-        return _at_points(domain, read_points(points, bool(knows_relief)))
+        if taken := _POINT_COLUMNS & set(run.data.targets):
+            raise DcoError(f"The target {listing(taken)} has the name of a column of a points forecast. Use a grid.")
+        return _at_points(domain, read_points(points, bool(knows_relief) and "elevation" not in run.data.targets))
     chosen = domain if grid is None else Grid.regular(parse_spacing(grid), within=domain)
     if like is not None:
         chosen = _grid_of(like)
@@ -50,12 +55,14 @@ def destination(
 
 def _grid_of(files: Files) -> Grid:
     with tempfile.TemporaryDirectory(prefix="dco-") as scratch:
-        label, dataset, release, _ = next(open_files(files, Path(scratch)))
-        axes = with_horizontal_axes(dataset, label)
-        release()
+        if (file := next(open_files(files, Path(scratch)), None)) is None or file.fault:
+            raise DcoError(file.fault if file else "--like names no file.")
+        with reading(file.label):
+            axes = with_horizontal_axes(file.dataset, file.label)
+        file.release()
     lat, lon = axes["latitude"].values, axes["longitude"].values
     if len(lat) * len(lon) > MAX_GRID_POINTS:
-        raise DcoError(f"The grid of {label} has more than the limit of {MAX_GRID_POINTS:,} points.")
+        raise DcoError(f"The grid of {file.label} has more than the limit of {MAX_GRID_POINTS:,} points.")
     # The file's own longitudes are kept where they can be, so that the forecast lines up with it.
     return Grid.of(np.unique(lat), lon) if (np.diff(lon) > 0).all() else Grid.ordered(lat, lon)[0]
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from datetime import datetime, timedelta
+from os import PathLike
 from pathlib import Path
 from typing import TypedDict, Unpack, overload
 
@@ -19,11 +20,12 @@ from dco_cli.forecasting.detail import Detail
 from dco_cli.forecasting.initial_times import initial_times
 from dco_cli.forecasting.output import check_output, forecast_dataset, write_forecast
 from dco_cli.geometry.blocks import BLOCK_BYTES, block_length, blocks
+from dco_cli.manifests import DataManifest
 from dco_cli.progress import log, track
 from dco_cli.runs import Places, Run
 from dco_cli.sizes import MAX_TIME_BYTES
 from dco_cli.times import Leads, format_duration, format_span, format_time, parse_leads
-from dco_cli.workspace import Location
+from dco_cli.workspace import Location, as_path
 
 
 class ForecastOptions(TypedDict, total=False):
@@ -66,10 +68,12 @@ def forecast(files: Files, *, output: Location | None = None, **options: Unpack[
         times = initial_times(series, data, options.get("time", "latest"))
         states = np.union1d(times - np.timedelta64(data.step, "s"), times)
         series.require_cover(data.changing_inputs, data.grid, "the model's grid", states)
-        path = None if output is None else Path(output).expanduser()
+        path = None if output is None else as_path(output)
         if path:
-            check_output(path, "point" in where.sizes, series.paths)
+            others = (held for key in ("like", "points") if isinstance(held := options.get(key), str | PathLike))
+            check_output(path, "point" in where.sizes, [*series.paths, *map(as_path, others)])
             require_room(path.parent, len(times) * time_bytes, "This forecast")
+        _warn_of_coarse_input(series, data)
         span = format_span(times) if len(times) > 1 else format_time(times[0])
         log.info(f"Forecasting {listing(map(format_duration, leads), 6)} ahead from {span}. Trained on: {data.origin}.")
         detail = Detail(run.manifest, series, where) if options.get("detail", True) else None
@@ -77,6 +81,13 @@ def forecast(files: Files, *, output: Location | None = None, **options: Unpack[
             log.info(f"Keeping the input's finer detail in {listing(detail.grids)}.")
         parts = _parts(run, series, times, leads, where, detail, max(1, int(BLOCK_BYTES // time_bytes)))
         return write_forecast(parts, path) if path else xr.concat(list(parts), "time")
+
+
+def _warn_of_coarse_input(series: Series, data: DataManifest) -> None:
+    if coarse := [name for name in data.changing_inputs if any(map(data.grid.is_finer_than, series.grids(name)))]:
+        log.warning(
+            f"The input's {listing(coarse, 6)} is coarser than the run's grid ({data.grid}). Expect less skill."
+        )
 
 
 def _parts(

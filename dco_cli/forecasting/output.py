@@ -13,12 +13,14 @@ import xarray as xr
 
 from dco_cli.data.files import is_zarr
 from dco_cli.data.series import FORECAST_MARK
+from dco_cli.data.store import STORE
 from dco_cli.disk import netcdf_writing
 from dco_cli.errors import DcoError
 from dco_cli.forecasting.destination import Destination
 from dco_cli.runs import Run
 from dco_cli.spreadsheets import as_text
 from dco_cli.staging import staged
+from dco_cli.workspace import MANIFEST
 
 _TIME_ENCODING = {"units": "hours since 1970-01-01", "calendar": "proleptic_gregorian", "dtype": "f8"}
 
@@ -68,8 +70,10 @@ def check_output(path: Path, at_points: bool, inputs: Iterable[Path]) -> None:
     if path.suffix.lower() not in suffixes:
         kind = "points" if at_points else "gridded"
         raise DcoError(f"Cannot write {path}: a {kind} forecast's file ends in {' or '.join(suffixes)}.")
-    if path.exists() and any(path.samefile(held) for held in inputs):
+    if path.exists() and any(held.exists() and path.samefile(held) for held in inputs):
         raise DcoError(f"{path} is one of the input files. Give -o another name.")
+    if path.name == STORE and path.with_name(MANIFEST).exists():
+        raise DcoError(f"{path} holds a prepared data set. Give -o another name.")
     if path.is_dir() and not is_zarr(path) and any(path.iterdir()):
         raise DcoError(f"{path} is a folder that holds something other than Zarr. Give -o another name.")
 
@@ -108,4 +112,5 @@ def write_csv(parts: Iterable[xr.Dataset], file: TextIO) -> None:
         table["name"] = as_text(table["name"])
         place = [column for column in ("name", "latitude", "longitude", "elevation") if column in part.coords]
         columns = [*place, "time", "lead_hours", "valid_time", *part.data_vars]
-        table[columns].to_csv(file, header=index == 0, index=False, date_format="%Y-%m-%dT%H:%M", lineterminator="\n")
+        header = index == 0 and as_text(pd.Series(columns)).tolist()
+        table[columns].to_csv(file, header=header, index=False, date_format="%Y-%m-%dT%H:%M", lineterminator="\n")

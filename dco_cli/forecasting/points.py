@@ -3,14 +3,16 @@
 import csv
 import re
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from dco_cli.disk import require_size
 from dco_cli.errors import DcoError, listing
 from dco_cli.progress import log
-from dco_cli.sizes import MAX_LISTED_POINTS
-from dco_cli.workspace import Location
+from dco_cli.sizes import MAX_LISTED_POINTS, MAX_POINTS_BYTES
+from dco_cli.workspace import Location, as_path
 
 _HEADERS = {
     "latitude": ("lat", "latitude"),
@@ -20,21 +22,30 @@ _HEADERS = {
 }
 _METRES = {"": 1.0} | dict.fromkeys(["m", "masl", "mamsl", "metres", "meters"], 1.0) | {"ft": 0.3048, "feet": 0.3048}
 _ELEVATIONS_M = (-500, 9000)
+# Such as `Lon (°W)`, `lon (positive west)` and `lat (rad)`.
+_OTHER_ANGLES = r"[(\[]\W*(deg\w*?)?[\W_]*(s|w|south|west)\W*$|positive (south|west)|(south|west) positive|\brad"
+_HEADER_LINES = 50
 _HEMISPHERES = {"latitude": "NS", "longitude": "EW"}
 
 
 def read_points(source: Location | pd.DataFrame, with_elevation: bool = False) -> pd.DataFrame:
     """Columns `name`, `latitude`, `longitude` and perhaps `elevation`. Points without a name are numbered from 1."""
     label = "The points table" if isinstance(source, pd.DataFrame) else str(source)
-    table = source.reset_index(drop=True) if isinstance(source, pd.DataFrame) else _read_csv(Path(source))
+    if isinstance(source, pd.DataFrame):
+        table = source.reset_index(drop=not all(name and name not in source for name in source.index.names))
+    else:
+        table = _read_csv(as_path(source))
     if not 0 < len(table) <= MAX_LISTED_POINTS:
         raise DcoError(f"{label} has {len(table):,} points. Give from 1 to {MAX_LISTED_POINTS:,}.")
+    twice = table.columns[table.columns.duplicated()]
+    if used := [held for held in twice if _plain(held) in _HEADERS["name"] or _elevation_unit(held) is not None]:
+        raise DcoError(f"{label} has several columns called {used[0]}. Keep one.")
     points, coordinates = {}, []
     for axis, limit in (("latitude", 90), ("longitude", 360)):
         columns = [column for column in table if _plain(column) in _HEADERS[axis]]
         if len(columns) != 1:
             raise DcoError(f"{label} needs one column called {axis}. Its columns: {listing(table)}.")
-        if re.search(r"[(\[]\W*(deg\w*?)?[\W_]*(s|w|south|west)\W*$", str(columns[0]).lower()):
+        if re.search(_OTHER_ANGLES, str(columns[0]).lower()):
             raise DcoError(
                 f"{label} has a column '{columns[0]}'. Give degrees north and east, negative for the others."
             )
@@ -68,12 +79,16 @@ def _plain(header: object) -> str:
 def _read_csv(path: Path) -> pd.DataFrame:
     """Text cells, indexed by line number, from the header on: a title may stand above it."""
     try:
-        lines = path.read_text(encoding="utf-8-sig").split("\n")
+        require_size(path, MAX_POINTS_BYTES)
+        text = path.read_text(encoding="utf-8-sig")
     except OSError as error:
         raise DcoError(f"Cannot read {path}: {error.strerror}.") from None
     except UnicodeDecodeError:
         raise DcoError(f"{path} is not UTF-8 text. Save it as 'CSV UTF-8'.") from None
-    for number, line in enumerate(lines[:50]):
+    if (count := text.count("\n")) > MAX_LISTED_POINTS + _HEADER_LINES:
+        raise DcoError(f"{path} has {count:,} lines, past the limit of {MAX_LISTED_POINTS:,} points. Split it.")
+    lines = text.split("\n")
+    for number, line in enumerate(lines[:_HEADER_LINES]):
         for separator in ",;\t|":
             cells = {_plain(cell) for cell in line.split(separator)}
             if all(cells & set(_HEADERS[axis]) for axis in _HEMISPHERES):
@@ -82,13 +97,21 @@ def _read_csv(path: Path) -> pd.DataFrame:
 
 
 def _table(path: Path, lines: list[str], header: int, separator: str) -> pd.DataFrame:
-    reader = csv.reader((f"{line}\n" for line in lines[header:]), delimiter=separator, skipinitialspace=True)
+    def records(start: int, stop: int | None = None, strict: bool = False) -> Any:
+        ended = (f"{line}\n" for line in lines[start:stop])
+        return csv.reader(ended, delimiter=separator, skipinitialspace=True, strict=strict)
+
+    reader, rows, done = records(header), {}, header
     try:
-        columns = next(reader)
-        numbered = ((header + reader.line_num, row) for row in reader)
-        rows = {number: row for number, row in numbered if "".join(row).strip()}
+        for row in reader:
+            if (end := header + reader.line_num) > done + 1:
+                next(records(done, end, strict=True))  # a quote left open would swallow the rows that follow
+            if "".join(row).strip():
+                rows[done + 1] = row
+            done = end
     except csv.Error as error:
-        raise DcoError(f"{path}, row {header + reader.line_num}: {error}.") from None
+        raise DcoError(f"{path}, row {done + 1}: {error}. Check its quotes.") from None
+    columns = rows.pop(header + 1)
     while not columns[-1].strip():
         columns.pop()
     for number, row in rows.items():

@@ -145,6 +145,16 @@ class Grid:
     def covers(self, other: "Grid") -> bool:
         return bool(self.contains(other.lat[[0, -1], None], other.lon).all())
 
+    def hole_under(self, other: "Grid") -> str:
+        """Rows or columns that are left out where `other` has some, in words, or nothing."""
+        for name, ours, theirs in (("lat", self.lat, other.lat), ("lon", self.lon, self.east_of_start(other.lon))):
+            gaps = np.diff(ours)
+            beside = np.pad(gaps, 1, "reflect" if len(gaps) > 1 else "edge")
+            for at in np.flatnonzero(gaps > 3.5 * np.maximum(beside[:-2], beside[2:])):
+                if ((ours[at] + TOLERANCE_DEG < theirs) & (theirs < ours[at + 1] - TOLERANCE_DEG)).sum() > 1:
+                    return f"{name} {ours[at]:g} to {ours[at + 1]:g}"
+        return ""
+
     def is_finer_than(self, other: "Grid") -> bool:
         """By enough to show something more."""
         return self.spacing_deg < 0.75 * other.spacing_deg

@@ -1,5 +1,6 @@
 """Bilinear regridding, the same for `prepare` and `forecast`."""
 
+from collections.abc import Callable
 from functools import lru_cache
 from typing import TYPE_CHECKING
 
@@ -15,12 +16,21 @@ if TYPE_CHECKING:
 _POINTS_AT_ONCE = 8192
 
 
-def regrid(values: np.ndarray, source: Grid, target: Grid, kernel: Kernel = LINEAR) -> np.ndarray:
-    """Take (..., rows, columns) on `source`, which must cover `target`, to float32 on `target`."""
+Screen = Callable[[np.ndarray], np.ndarray]
+
+
+def regrid(
+    values: np.ndarray, source: Grid, target: Grid, kernel: Kernel = LINEAR, screen: Screen = np.asarray
+) -> np.ndarray:
+    """Take (..., rows, columns) on `source`, which must cover `target`, to float32 on `target`.
+
+    The source's points that count, (..., points), pass through `screen` before they are blended.
+    """
+    points = values.reshape(*values.shape[:-2], source.size)
     if source.matches(target):
-        return values.astype(np.float32, copy=False)
+        return screen(points).reshape(values.shape).astype(np.float32, copy=False)
     needed, matrix = _weights(source, target, kernel)
-    mapped = values.reshape(-1, source.size).take(needed, 1) @ matrix
+    mapped = screen(points.take(needed, -1)).reshape(-1, len(needed)) @ matrix
     return mapped.astype(np.float32, order="C").reshape(*values.shape[:-2], *target.shape)
 
 

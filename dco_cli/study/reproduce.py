@@ -1,7 +1,6 @@
 """The paper's whole study on any data set."""
 
-import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from datetime import timedelta
 from os import PathLike
 from pathlib import Path
@@ -19,10 +18,9 @@ from dco_cli.study.report import write_report
 from dco_cli.study.results import StudyManifest
 from dco_cli.study.study import Study
 from dco_cli.study.truths import Truths
-from dco_cli.times import format_duration, parse_duration
+from dco_cli.times import Leads, format_duration, parse_leads
+from dco_cli.words import Words, split_words
 from dco_cli.workspace import MANIFEST, Location, Workspace
-
-Words = str | Iterable[str] | None
 
 
 def reproduce(
@@ -31,10 +29,10 @@ def reproduce(
     truth: Location | Sequence[Location] | None = None,
     minutes: float = 60,
     seeds: int = 1,
-    only: Words = None,
-    models: Words = None,
-    presets: Words = None,
-    leads: Words = None,
+    only: Words | None = None,
+    models: Words | None = None,
+    presets: Words | None = None,
+    leads: Leads | None = None,
     name: str | None = None,
     device: str = "auto",
     overwrite: bool = False,
@@ -48,7 +46,7 @@ def reproduce(
     If some runs fail, the report is written without them, and then an error names them.
     """
     if not (0 < minutes <= 1e7 and 1 <= seeds <= MAX_SEEDS):
-        raise DcoError(f"--minutes must be above 0, and --seeds from 1 to {MAX_SEEDS}.")
+        raise DcoError(f"--minutes must be above 0 and up to 10 million, and --seeds from 1 to {MAX_SEEDS}.")
     hardware = choose_device(device)
     space, dataset, notes = Workspace(workdir), DataSet.find(data, workdir), []
     truths = Truths(dataset, [truth] if isinstance(truth, str | PathLike) else truth or [], space)
@@ -71,6 +69,8 @@ def reproduce(
 
     name = name or dataset.name
     parts = plan_parts(keys, chosen_models, chosen_presets, chosen_leads)
+    for part in parts:
+        truths.require_fit(part)
     study = Study(space.studies.path(name), dataset, truths, parts, seeds, minutes, device, notes)
     manifest = StudyManifest(
         fingerprint=dataset.manifest.fingerprint,
@@ -103,21 +103,17 @@ def reproduce(
     return report
 
 
-def _words(given: str | Iterable[str]) -> list[str]:
-    return [word.lower() for word in (re.split(r"[,\s]+", given) if isinstance(given, str) else given) if word]
-
-
-def _among(given: Words, choices: Sequence[str], option: str) -> list[str]:
-    words = list(choices) if given is None else _words(given)
+def _among(given: Words | None, choices: Sequence[str], option: str) -> list[str]:
+    words = list(choices) if given is None else [word.lower() for word in split_words(given)]
     if not words or set(words) - set(choices):
         raise DcoError(f"{option} takes some of {', '.join(choices)}, not '{','.join(words)}'.")
     return [choice for choice in choices if choice in words]
 
 
-def _leads(data: DataSet, given: Words, notes: list[str]) -> list[timedelta]:
+def _leads(data: DataSet, given: Leads | None, notes: list[str]) -> list[timedelta]:
     step = data.manifest.step
-    if given:
-        leads = sorted(set(map(parse_duration, _words(given))))
+    if given is not None:
+        leads = parse_leads(given)
         for lead in leads:
             for split in PERIOD_NAMES:
                 data.windows(split, lead)

@@ -1,18 +1,26 @@
 """Finding or preparing the finer data sets that the study scores against."""
 
+import hashlib
 from collections.abc import Sequence
 from pathlib import Path
+
+import numpy as np
 
 from dco_cli.data.dataset import DataSet
 from dco_cli.data.files import Files
 from dco_cli.data.prepare import prepare
 from dco_cli.data.series import open_series
+from dco_cli.data.splits import PERIOD_NAMES
 from dco_cli.data.store import STORE
-from dco_cli.errors import DcoError
+from dco_cli.data.truth import Truth
+from dco_cli.data.windows import spread
+from dco_cli.errors import DcoError, listing
 from dco_cli.geometry.grid import SCALES_DEG, Grid
 from dco_cli.progress import log
-from dco_cli.study.plan import Scale
-from dco_cli.workspace import MANIFEST, Location, Workspace
+from dco_cli.study.plan import Part, Scale
+from dco_cli.workspace import MANIFEST, Location, Workspace, as_path
+
+_SAMPLED_TIMES = 16
 
 
 class Truths:
@@ -21,40 +29,52 @@ class Truths:
     def __init__(self, data: DataSet, given: Sequence[Location], space: Workspace) -> None:
         self._data = data
         names = {path.name for path in space.data.finished()}
-        stored = [item for item in given if item in names or Path(item, MANIFEST).is_file()]
+        stored = [item for item in given if item in names or (as_path(item) / MANIFEST).is_file()]
         # For each spacing: a data set, or the files to make one from and their scale.
         self._sources: dict[float, DataSet | tuple[Files, str]] = {}
+        self._offers: dict[float, tuple[Truth, str]] = {}  # each with what tells it from any other
         for held in (DataSet(space.data.find(item)) for item in stored):
             self._sources[held.grid.spacing_deg] = held
+            self._offers[held.grid.spacing_deg] = Truth.of(held), held.manifest.fingerprint
         if files := [item for item in given if item not in stored]:
             self._add_files(files)
         if any(spacing > 0.95 * data.grid.spacing_deg for spacing in self._sources):
             raise DcoError(f"--truth must be finer than the data set's {data.grid.spacing_deg:g} degrees.")
         medium = SCALES_DEG["medium"]
         if self._sources and max(self._sources) < medium and data.grid.matches(Grid.regular(SCALES_DEG["small"])):
-            finer = self._sources[max(self._sources)]
+            finer, (offer, _) = self._sources[max(self._sources)], self._offers[max(self._sources)]
+            self._offers[medium] = offer._replace(grid=Grid.regular(medium, offer.grid)), f"{medium:g}deg"
             self._sources[medium] = finer.path / STORE if isinstance(finer, DataSet) else finer[0], "medium"
 
-    def _add_files(self, files: Files) -> None:
-        target, large = self._data.manifest.targets[0], SCALES_DEG["large"]
+    def _add_files(self, files: list[Location]) -> None:
+        targets, large = self._data.manifest.targets, SCALES_DEG["large"]
         with open_series(files) as series:
-            if target not in series.channels:
-                raise DcoError(f"The --truth files lack {target}.")
-            grid = next(iter(series.grids(target)))
-        if grid.is_global and grid.spacing_deg <= large < self._data.grid.spacing_deg:
-            self._sources[large] = files, "large"
-        else:
-            self._sources[grid.spacing_deg] = files, "native"
+            if missing := [name for name in targets if not len(series.times(name))]:
+                raise DcoError(f"The --truth files lack {listing(missing)}.")
+            grid, times = next(iter(series.grids(targets[0]))), series.shared_times(targets)
+            channels, scale = [series.channels[name] for name in targets], "native"
+            if grid.is_global and grid.spacing_deg <= large < self._data.grid.spacing_deg:
+                grid, scale = Grid.regular(large), "large"
+            # To read them whole at each resumption would be slow.
+            sample = spread(np.intersect1d(times, self._data.times), _SAMPLED_TIMES)
+            values = series.read(channels, sample, grid, allow_nan=True).tobytes() if len(sample) else b""
+        self._sources[grid.spacing_deg] = files, scale
+        offer = Truth(listing(files, 3), channels, grid, times)
+        self._offers[grid.spacing_deg] = offer, hashlib.sha256(values).hexdigest()[:16]
+
+    def require_fit(self, part: Part) -> None:
+        if part.scale != "small":
+            splits = list(PERIOD_NAMES)[0 if part.on_truth else -1 :]
+            windows = [self._data.windows(split, lead) for split in splits for lead in part.leads]
+            offer, _ = self._offers[self._spacing_deg(part.scale)]
+            offer.require_fit(self._data, np.concatenate(windows), part.on_truth)
 
     def __bool__(self) -> bool:
         return bool(self._sources)
 
     def identities(self) -> list[str]:
         """Enough to tell whether a resumed study has the same truth."""
-        sources = sorted(self._sources.items())
-        return [
-            held.manifest.fingerprint if isinstance(held, DataSet) else f"{spacing:g}deg" for spacing, held in sources
-        ]
+        return [self._offers[spacing][1] for spacing in sorted(self._offers)]
 
     def _spacing_deg(self, scale: Scale) -> float:
         return max(self._sources) if scale == "medium" else min(self._sources)

@@ -45,8 +45,8 @@ def _set_scales(model: Forecaster, samples: Samples) -> None:
         for _, fields in _read(samples, spread(windows, max(32, _SCALE_WINDOWS // len(samples.by_lead)))):
             previous, current, target = fields.unbind(1)
             parts = torch.stack([current - previous, viewer.detail(current), target - current], 1)
-            squares.append((parts.square() * weights).mean((3, 4)))
-        typical = torch.cat(squares).mean(0).sqrt()
+            squares.append(((parts / scale[:, None, None]).square() * weights).mean((3, 4)))
+        typical = torch.cat(squares).mean(0).sqrt() * scale  # scaled first, as float32 cannot square 1e-23
         tendency, detail, change = torch.where(typical > 1e-5 * scale, typical, scale)
         model.output_scales[index, :, 0] = torch.where(is_change, change[targets], scale[targets])
     viewer.mean[:, 0, 0], viewer.scale[:, 0, 0] = mean[:inputs], scale[:inputs]

@@ -114,7 +114,7 @@ def validate(model: Forecaster, samples: Samples, places: Places, step: int) -> 
         forecast = decode(model, encode(model, batch.states), places).reshape(truth.shape)
         persistence = regrid(samples.targets(samples.windows[block, 1]), model.task.grid, grid)
         errors = [grid.mean_square(values - truth) for values in (forecast, persistence)]
-        squares.append([*errors, errors[0] / model.output_scale(batch.seconds)[..., 0].cpu().numpy() ** 2])
+        squares.append([*errors, errors[0] / model.output_scale(batch.seconds)[..., 0].cpu().double().numpy() ** 2])
     ours, persisted, losses = np.concatenate(squares, 1).mean(1)
     return Validation(
         step=step,

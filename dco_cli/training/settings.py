@@ -7,11 +7,10 @@ import numpy as np
 from dco_cli.config import PAPER_PRESET, Config, ModelConfig, Settings, TrainingConfig, checked, merged
 from dco_cli.data.dataset import DataSet
 from dco_cli.devices import can_compile
-from dco_cli.emd.cache import caches
+from dco_cli.emd.cache import chosen_imfs
 from dco_cli.errors import DcoError
 from dco_cli.models.registry import operator_class
 from dco_cli.models.symmetry import is_symmetric
-from dco_cli.sizes import DEFAULT_IMFS
 from dco_cli.training.team import Team
 
 _EPOCHS = 120
@@ -33,7 +32,6 @@ def complete(chosen: Settings, data: DataSet, windows: int, has_truth: bool, tea
     preset = PAPER_PRESET if is_paper else {}
     model = ModelConfig().model_dump() | preset | chosen["model"]
     operator = operator_class(model["name"])
-    cached_imfs = [manifest.imfs for manifest in caches(data).values() if manifest.imfs]
     points, hardware = data.grid.size, team.device.type
     # From 1 with weeks of data, which are memorised within a minute, to 0 with a year or more.
     scarcity = float(np.interp(math.log10(windows), [2.5, 3.5], [1, 0]))
@@ -42,7 +40,7 @@ def complete(chosen: Settings, data: DataSet, windows: int, has_truth: bool, tea
     suited: Settings = {
         "model": {
             **preset,
-            "imfs": (cached_imfs or [DEFAULT_IMFS])[-1] if operator.uses_emd and not model["scattering"] else 0,
+            "imfs": chosen_imfs(data) if operator.uses_emd and not model["scattering"] else 0,
             "dropout": round(0.25 * scarcity, 3),
             "mirror": turning > 0.1,
         },

@@ -10,7 +10,7 @@ import torch
 
 from dco_cli.config import Settings, checked, merged, read_settings
 from dco_cli.data.dataset import DataSet
-from dco_cli.data.truth import truth_positions
+from dco_cli.data.truth import Truth
 from dco_cli.disk import WriteError
 from dco_cli.emd import SIFTS
 from dco_cli.errors import DcoError
@@ -53,15 +53,14 @@ def train(
     `config` is a TOML file or a mapping of the same form. The named arguments win over it.
     """
     options: Settings = {
-        "model": {"name": model and model.lower(), "preset": preset and preset.lower()},
+        "model": {"name": model, "preset": preset},
         "training": {"steps": steps, "minutes": minutes, "seed": seed},
     }
     given = {section: {k: v for k, v in held.items() if v is not None} for section, held in options.items()}
     from_file = read_settings(config)
     if steps or minutes:
         from_file["training"] = from_file.get("training", {}) | {"steps": None, "minutes": None}
-    chosen = merged(from_file, given)
-    checked(chosen, "The command")
+    chosen = merged(checked(merged(from_file, given), "The command").model_dump(exclude_unset=True))
     leads = None if lead is None else parse_leads(lead)
     if tensorboard:
         require_extra("tensorboard", "--tensorboard")
@@ -132,10 +131,8 @@ def new_manifest(
     data: DataSet, truth: DataSet | None, leads: list[timedelta], chosen: Settings, parent: Path | None, team: Team
 ) -> RunManifest:
     training, validation = ([data.windows(split, lead) for lead in leads] for split in ("train", "val"))
-    if truth and not truth.grid.covers(data.grid):
-        raise DcoError(f"To learn from it, the truth ({truth.grid}) must cover the data set's grid ({data.grid}).")
     if truth:
-        truth_positions(data, truth, np.concatenate(training + validation))
+        Truth.of(truth).require_fit(data, np.concatenate(training + validation), to_learn=True)
     earlier = RunManifest.load(parent) if parent else None
     manifest = RunManifest(
         data_name=data.name,

@@ -36,9 +36,9 @@ def test_a_field_with_no_detail_gets_none_up_to_a_regions_edges(home):
 
 def test_detail_is_not_added_twice_by_an_elevation_or_by_a_coarser_truth():
     dco_cli.prepare(weather(), scale="native", name="data")
-    for spacing in (11.25, 45):
+    for spacing in (11.25, 28):
         dco_cli.prepare(weather(Grid.regular(spacing)), scale="native", name=f"{spacing}deg")
-    finer, coarser = (dco_cli.train("data", truth=truth, steps=1) for truth in ("11.25deg", "45deg"))
+    finer, coarser = (dco_cli.train("data", truth=truth, steps=1) for truth in ("11.25deg", "28deg"))
     fields, stations = with_peaks(1, 1)[0], pd.DataFrame({"lat": FINE.lat[6], "lon": 30, "elevation": [900, np.nan]})
     kept, dropped = (dco_cli.forecast(fields, run=finer, points=stations, detail=held).t850 for held in (True, False))
     assert (kept != dropped).values.ravel().tolist() == [False, True]
