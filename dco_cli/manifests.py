@@ -205,7 +205,8 @@ class RunManifest(Manifest):
             raise ValueError("the leads must ascend, in whole steps")
         if any(held and held.grid.size > MAX_GRID_POINTS for held in (self.data, self.truth)):
             raise ValueError(f"a grid is past the limit of {MAX_GRID_POINTS:,} points")
-        if self.best and not set(self.data.targets) <= self.best.rmse.keys() & self.best.persistence_rmse.keys():
+        scores = (self.best.rmse, self.best.persistence_rmse) if self.best else ()
+        if not all(np.isfinite(held.get(name, np.nan)) for held in scores for name in self.data.targets):
             raise ValueError("each target must have its scores")
         return self
 

@@ -76,7 +76,7 @@ def parse_years(text: str) -> range:
     """From `2018` or `2006-2018`, both ends included."""
     match = re.fullmatch(r"(\d{4})(?:\s*[-\u2013/:]\s*(\d{4}))?", str(text).strip())
     years = range(int(match[1]), int(match[2] or match[1]) + 1) if match else range(0)
-    if not years:
+    if not years or not years.start:
         raise DcoError(f"'{text}' is not a range of years. Write the first and the last: 2006-2018.")
     return years
 

@@ -168,6 +168,8 @@ def conversion(found: str, wanted: str, is_height: bool = False) -> tuple[float,
     gravity = Unit(f"{GRAVITY} m s-2")
     for unit in (source, source * gravity, source / gravity) if is_height else (source,):
         if unit.is_convertible(target):
-            offset = unit.convert(0.0, target)
-            return float(f"{unit.convert(1.0, target) - offset:.12g}"), offset
+            offset, one, two = (unit.convert(value, target) for value in (0.0, 1.0, 2.0))
+            # UDUNITS also converts to a reciprocal or a logarithm.
+            if math.isfinite(offset + one) and one != offset and math.isclose(two - one, one - offset, rel_tol=1e-6):
+                return float(f"{one - offset:.12g}"), offset
     return None

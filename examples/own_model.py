@@ -28,6 +28,7 @@ class Pointwise(Operator):
         return queries.interpolation.interpolate(latent[0])
 
 
+# Within the package, the class goes in models/pointwise.py, and the registry gets "pointwise": "pointwise:Pointwise".
 MODELS["pointwise"] = Pointwise
 
 data = dco_cli.prepare(str(files("dco_cli") / "assets/sample.nc"), inputs="z500,t850")

@@ -12,6 +12,7 @@ from dco_cli.geometry.grid import Grid
 from tests.weather import REGION, weather
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=40, database=None)
+settings.register_profile("long", deadline=None, max_examples=5000, database=None)
 settings.load_profile("quick")
 
 # The tests run in several processes, which more threads would only slow.

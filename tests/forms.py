@@ -98,30 +98,64 @@ def meshed_coordinates(clean):
     return _saved(bare.assign_coords(lat=(("y", "x"), lat), lon=(("y", "x"), lon)))
 
 
+def write_grib(path, messages):
+    """Each message is a map at one time, and its own keys."""
+    with Path(path).open("wb") as file:
+        for field, own_keys in messages:
+            lat, lon, time = field.latitude.values, field.longitude.values, field.time.values.astype("M8[s]").item()
+            keys = {"dataDate": int(f"{time:%Y%m%d}"), "dataTime": 100 * time.hour}
+            keys |= {"Ni": len(lon), "Nj": len(lat), "bitsPerValue": 24}
+            keys |= {"latitudeOfFirstGridPointInDegrees": lat[-1], "latitudeOfLastGridPointInDegrees": lat[0]}
+            keys |= {"longitudeOfFirstGridPointInDegrees": lon[0], "longitudeOfLastGridPointInDegrees": lon[-1]}
+            keys |= dict.fromkeys(["iDirectionIncrementInDegrees", "jDirectionIncrementInDegrees"], lon[1] - lon[0])
+            message = eccodes.codes_grib_new_from_samples("regular_ll_pl_grib2")
+            for key, value in (keys | own_keys).items():
+                eccodes.codes_set(message, key, value)
+            eccodes.codes_set_values(message, field.values[::-1].ravel().astype(float))
+            eccodes.codes_write(message, file)
+            eccodes.codes_release(message)
+    return [path]
+
+
+def messages_of(clean, **keys):
+    names = {"z500": {"shortName": "z", "level": 500}, "t850": {"shortName": "t", "level": 850}}
+    return [(field, own | keys) for name, own in names.items() for field in clean[name]]
+
+
 def grib_without_a_suffix(clean):
-    lat, lon = clean.latitude.values, clean.longitude.values
-    with Path("gfs.t00z.anl").open("wb") as file:
-        for time in clean.indexes["time"]:
-            for name, level in (("z", 500), ("t", 850)):
-                message = eccodes.codes_grib_new_from_samples("regular_ll_pl_grib2")
-                keys = {
-                    "shortName": name,
-                    "level": level,
-                    "dataDate": int(f"{time:%Y%m%d}"),
-                    "dataTime": 100 * time.hour,
-                }
-                keys |= {"Ni": len(lon), "Nj": len(lat), "bitsPerValue": 24}
-                keys |= {"latitudeOfFirstGridPointInDegrees": lat[-1], "latitudeOfLastGridPointInDegrees": lat[0]}
-                keys |= {"longitudeOfFirstGridPointInDegrees": lon[0], "longitudeOfLastGridPointInDegrees": lon[-1]}
-                keys |= dict.fromkeys(["iDirectionIncrementInDegrees", "jDirectionIncrementInDegrees"], lon[1] - lon[0])
-                for key, value in keys.items():
-                    eccodes.codes_set(message, key, value)
-                eccodes.codes_set_values(
-                    message, clean[f"{name}{level}"].sel(time=time).values[::-1].ravel().astype(float)
-                )
-                eccodes.codes_write(message, file)
-                eccodes.codes_release(message)
-    return ["gfs.t00z.anl"]
+    return write_grib("gfs.t00z.anl", messages_of(clean))
+
+
+def grib_whose_last_run_has_fewer_steps_and_comes_twice(clean):
+    later = clean.isel(time=slice(1, None, 2))
+    analyses = messages_of(clean.isel(time=slice(0, None, 2)))
+    forecasts = messages_of(later.assign_coords(time=later.time - np.timedelta64(6, "h")), step=6)
+    return write_grib("runs.grib", analyses + forecasts + analyses[-1:])
+
+
+def two_grids_in_one_file(clean):
+    other = clean.t850.roll(longitude=3, roll_coords=True).rename(latitude="lat_2", longitude="lon_2")
+    other.lat_2.attrs["units"], other.lon_2.attrs["units"] = "degrees_north", "degrees_east"
+    return _saved(clean[["z500"]].assign(t850=other))
+
+
+def float32_seconds(clean):
+    seconds = clean.time.values.astype("M8[s]").astype("f4")
+    return _saved(clean.assign_coords(time=("time", seconds, {"units": "Seconds Since 1970-01-01"})))
+
+
+def absolute_times_from_cdo(clean):
+    days = clean.time.dt.strftime("%Y%m%d").astype(float) + clean.time.dt.hour / 24
+    return _saved(clean.assign_coords(time=("time", days.values, {"units": "day as %Y%m%d.%f"})))
+
+
+def graphcast_durations_and_dates(clean):
+    dated = clean.expand_dims("batch").assign_coords(datetime=(("batch", "time"), clean.time.values[None]))
+    return _saved(dated.assign_coords(time=clean.time.values - clean.time.values[0]))
+
+
+def one_member_named_at_every_time(clean):
+    return _saved(clean.assign_coords(number=("time", [0] * clean.sizes["time"])).assign_attrs(source=[1, 2]))
 
 
 def folder_of_overlapping_files(clean):
@@ -154,6 +188,12 @@ FORMS = [
     cf_attributes_alone,
     meshed_coordinates,
     grib_without_a_suffix,
+    grib_whose_last_run_has_fewer_steps_and_comes_twice,
+    two_grids_in_one_file,
+    float32_seconds,
+    absolute_times_from_cdo,
+    graphcast_durations_and_dates,
+    one_member_named_at_every_time,
     folder_of_overlapping_files,
     glob_of_single_times,
 ]

@@ -10,7 +10,7 @@ from dco_cli.cli.options import Device, Json, Lead, RunData, Truth, Workdir, run
 if TYPE_CHECKING:
     import xarray as xr
 
-EXAMPLE = "dco evaluate\n  dco evaluate first-run second-run --split val --json"
+EXAMPLE = "dco evaluate\n  dco evaluate first second --split val --json"
 
 
 def command(

@@ -8,7 +8,7 @@ from dco_cli.cli.options import Cluster, Data, Workdir
 from dco_cli.emd import Engine
 from dco_cli.sizes import DEFAULT_IMFS
 
-EXAMPLE = "dco features --data upper --imfs 4"
+EXAMPLE = "dco features --data coarse --imfs 4"
 
 
 def command(

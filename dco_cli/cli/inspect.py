@@ -6,7 +6,7 @@ import dco_cli
 from dco_cli.cli.console import say, show_facts, show_json, show_table
 from dco_cli.cli.options import Json, Member, Workdir, data_names, run_names
 
-EXAMPLE = "dco inspect\n  dco inspect input.nc\n  dco inspect demo --json"
+EXAMPLE = "dco inspect\n  dco inspect input.nc\n  dco inspect first --json"
 
 
 def command(

@@ -8,7 +8,7 @@ from dco_cli.cli.console import say
 from dco_cli.cli.options import Lead, Member, Overlap, RunData, Truth, Workdir, run_names
 
 EXAMPLE = """dco plot
-  dco plot demo --kind curves
+  dco plot first --kind curves
   dco plot --kind leads --lead 6h-5d
   dco plot out.nc --channels z500 -o z500.png"""
 

@@ -9,7 +9,7 @@ from dco_cli.cli.options import Cluster, Member, Overlap, Overwrite, Workdir, co
 if TYPE_CHECKING:
     from dco_cli.data.plan import Plan
 
-EXAMPLE = "dco prepare --scale small\n  dco prepare z500.nc t850.nc constants.nc --name upper"
+EXAMPLE = "dco prepare --scale small\n  dco prepare z500.nc t850.nc constants.nc --name mine"
 _ASK_ABOVE_BYTES = 2e9
 
 

@@ -6,7 +6,7 @@ import dco_cli
 from dco_cli.cli.console import ask_to_go_ahead, say, show_facts
 from dco_cli.cli.options import Data, Device, Overwrite, Workdir, data_names
 
-EXAMPLE = "dco reproduce --data surface --truth surface-large --minutes 60\n  dco reproduce --only table3 --leads 9h"
+EXAMPLE = "dco reproduce --data coarse --truth fine --minutes 60\n  dco reproduce --only table3 --leads 9h"
 
 
 def command(

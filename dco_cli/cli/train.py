@@ -8,7 +8,7 @@ from dco_cli.cli.console import keep_quiet, say, show_table
 from dco_cli.cli.options import Data, Device, Overwrite, Truth, Workdir, command_line, run_names
 from dco_cli.models.registry import MODELS
 
-EXAMPLE = "dco train --model dco --lead 9h\n  dco train --data upper --lead 6h --minutes 3"
+EXAMPLE = "dco train --model dco --lead 9h\n  dco train --data coarse --lead 6h --minutes 3"
 
 
 def command(

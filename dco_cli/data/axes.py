@@ -107,7 +107,8 @@ def _decode_dates(time: xr.Variable, label: str) -> np.ndarray:
     values = time.values.ravel()
     try:
         if units == "day as %Y%m%d.%f":  # from `cdo -a`
-            values = (pd.to_datetime(values // 1, format="%Y%m%d") + pd.to_timedelta(values % 1, "D")).values
+            days = pd.to_datetime([str(int(value)) for value in values], format="%Y%m%d")
+            values = (days + pd.to_timedelta(values % 1, "D")).values
         elif units.startswith("months since ") and (values % 1 == 0).all():
             origin = pd.Timestamp(units.removeprefix("months since "))
             values = np.array([origin + pd.DateOffset(months=int(n)) for n in values], "datetime64[s]")
@@ -118,7 +119,7 @@ def _decode_dates(time: xr.Variable, label: str) -> np.ndarray:
             raise ValueError("they are not dates")
         if values.dtype.kind == "O":  # a model calendar, whose dates are taken as they are written
             values = np.array([date.isoformat() for date in values], "datetime64[us]")
-    except (ValueError, OverflowError, AttributeError) as error:
+    except (ValueError, OverflowError, AttributeError, TypeError) as error:
         calendar = time.attrs.get("calendar", time.encoding.get("calendar", "standard"))
         raise DcoError(
             f"Cannot read the times in {label} (units '{units}', calendar '{calendar}'): {error}. "

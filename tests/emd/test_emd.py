@@ -11,6 +11,7 @@ from dco_cli.data.dataset import DataSet
 from dco_cli.emd import cache
 from dco_cli.emd.decompose import decompose, state_imfs
 from dco_cli.emd.half import clipped_halves
+from dco_cli.manifests import RunManifest
 from tests.weather import weather
 
 
@@ -130,3 +131,15 @@ def test_a_cut_cache_is_named():
     path.write_bytes(path.read_bytes()[:-100])
     with pytest.raises(DcoError, match=r"imfs.npy is damaged"):
         dco_cli.train(steps=1)
+
+
+def test_later_runs_take_the_count_last_asked_for_and_not_another_runs():
+    def default_count():
+        return RunManifest.load(dco_cli.train(steps=1)).config.model.imfs
+
+    dco_cli.prepare(weather(), scale="native")
+    dco_cli.train(steps=1, config={"model": {"imfs": 4}})
+    assert default_count() == 2
+    for count in (4, 3, 4):
+        dco_cli.features(imfs=count)
+        assert default_count() == count

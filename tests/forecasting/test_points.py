@@ -40,6 +40,10 @@ def test_points_without_names_are_numbered():
         ("lat,lon\n1,nan\n", "not a longitude"),
         ("lat,lon\n-12 S,3\n", "not a latitude"),
         ("lat,lon\n51,5,0,1\n", "row 2, has more cells"),
+        ('lat,lon,name\n1,2,"A\n3,4,B\n5,6,C', "row 2: .* Check its quotes"),
+        ("lat,lon (positive west)\n1,2\n", "north and east"),
+        ("lat (rad),lon (rad)\n1,2\n", "north and east"),
+        ("name,lat,lon,name\na,1,2,b\n", "several columns called name"),
         ("lat,latitude,lon\n1,2,3\n", "one column called latitude"),
     ],
 )

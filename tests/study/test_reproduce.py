@@ -138,3 +138,17 @@ def test_medium_truth_is_made_from_the_large():
 def test_a_verdict_needs_a_clear_interval_and_a_settled_loser(interval, improving, verdict):
     rows = [_Row("", "", np.zeros(0), {"still_improving": flag}) for flag in improving]
     assert _verdict(*interval, *rows) == verdict
+
+
+def test_truth_files_that_do_not_fit_or_have_changed_are_refused_before_the_plan(data):
+    fine, options = weather(Grid.regular(11.25)), QUICK | {"models": "deeponet", "only": "table4", "truth": "fine.nc"}
+    weather(Grid.regular(11.25), start="2021-02-20").to_netcdf("fine.nc")
+    with pytest.raises(DcoError, match="needs the same times"):
+        dco_cli.reproduce(**options, dry_run=True)
+    fine.to_netcdf("fine.nc")
+    dco_cli.reproduce(**options)
+    fine.to_netcdf("fine.nc")
+    dco_cli.reproduce(**options, dry_run=True)
+    fine.assign(t850=fine.t850 + 1).to_netcdf("fine.nc")
+    with pytest.raises(DcoError, match="was started with truth"):
+        dco_cli.reproduce(**options, dry_run=True)

@@ -163,6 +163,8 @@ def test_training_on_finer_truth_learns_what_the_orography_at_the_query_adds():
         ("width = 3", "the sections"),
         ("[model]\nwidth = 100000", "model.width = 100000"),
         ("[model]\nwidth = 4096\ndepth = 64", "past the limit"),
+        ("[model]\ndepth = true", "not a switch"),
+        ("[training]\nlearning_rate = 0,003", "not valid TOML .* line 2"),
         ("[model\n", "not valid TOML"),
         ("[model]\nname = 'unet'", "no model 'unet'"),
     ],
@@ -183,3 +185,13 @@ def test_options_win_over_a_config_saved_on_windows(data):
 @pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine without CUDA")
 def test_asking_for_cuda_without_it_is_refused(data, dco):
     assert "finds 0 CUDA devices" in dco("train", "--device", "cuda", fails=True).err
+
+
+@pytest.mark.parametrize("size", [1e-25, 1e20])
+def test_a_variable_of_any_size_is_learned_alike(size):
+    def skill(factor):
+        dco_cli.prepare((weather().t850 * factor).rename("trace").drop_attrs(), scale="native")
+        rmse = dco_cli.evaluate(train(steps=30)).rmse.values.ravel()
+        return rmse / factor
+
+    np.testing.assert_allclose(skill(size), skill(1), rtol=0.05)

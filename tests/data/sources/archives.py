@@ -1,6 +1,7 @@
 """Thin made-up copies of the archives' layouts, and a loopback server that can misbehave."""
 
 import re
+import ssl
 import tempfile
 import threading
 import zipfile
@@ -10,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import trustme
 import xarray as xr
 
 from dco_cli.geometry.grid import Grid
@@ -66,11 +68,22 @@ def write_zip(root, variable, years, stem=None):
     return path
 
 
-def write_weatherbench1(root, names=VARIABLES):
-    (root / "5.625deg/constants").mkdir(parents=True)
+def write_weatherbench1(root, names=VARIABLES, first_year=2015):
+    (root / "5.625deg/constants").mkdir(parents=True, exist_ok=True)
     constants().to_netcdf(root / "5.625deg/constants/constants_5.625deg.nc")
     for name in names:
-        write_zip(root, VARIABLES[name][0], {year: field(name, hours_of(year)) for year in range(2015, 2019)})
+        write_zip(root, VARIABLES[name][0], {year: field(name, hours_of(year)) for year in range(first_year, 2019)})
+
+
+def write_store(path, step, grid=SMALL, names=("z", "t", "q", "t2m"), levels=(500, 700, 850)):
+    """Eight times in each year, in chunks of four. Like some real stores, it may lack relative humidity."""
+    times = np.concatenate([pd.date_range(str(year), periods=8, freq=step) for year in range(2015, 2019)])
+    fields = {VARIABLES[name][0]: field(name, times, list(levels), grid) for name in names}
+    fixed = constants(grid)
+    surface = (fixed.orography * 9.80665).assign_attrs(units="m**2 s**-2")
+    store = xr.Dataset(fields | {"land_sea_mask": fixed.lsm, "geopotential_at_surface": surface})
+    store = store.rename(lat="latitude", lon="longitude").transpose(..., "longitude", "latitude")
+    store.to_zarr(path, zarr_format=2, encoding={name: {"chunks": (4, *store[name].shape[1:])} for name in fields})
 
 
 class Files(BaseHTTPRequestHandler):
@@ -118,11 +131,13 @@ class Files(BaseHTTPRequestHandler):
 
 
 @contextmanager
-def serving(root, handler=Files):
+def serving(root, handler=Files, tls=None):
     server = ThreadingHTTPServer(("127.0.0.1", 0), handler)
     server.root, server.served, server.closing = root, [], threading.Event()
     server.fault = lambda path, span: None
-    server.url = f"http://127.0.0.1:{server.server_port}"
+    if tls:
+        server.socket = tls.wrap_socket(server.socket, server_side=True)
+    server.url = f"http{'s' * bool(tls)}://127.0.0.1:{server.server_port}"
     threading.Thread(target=server.serve_forever, args=[0.02], daemon=True).start()
     try:
         yield server
@@ -130,6 +145,12 @@ def serving(root, handler=Files):
         server.closing.set()
         server.shutdown()
         server.server_close()
+
+
+def untrusted_tls():
+    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    trustme.CA().issue_cert("127.0.0.1").configure_cert(context)
+    return context
 
 
 def failing(how, times, when=lambda path, span: len(span) > 20_000):

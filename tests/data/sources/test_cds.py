@@ -1,4 +1,5 @@
 import json
+import logging
 import zipfile
 
 import numpy as np
@@ -9,7 +10,7 @@ import xarray as xr
 import dco_cli
 from dco_cli import DcoError
 from dco_cli.data.dataset import DataSet
-from tests.data.sources.archives import Files, constants, field, serving
+from tests.data.sources.archives import Files, constants, field, serving, untrusted_tls
 
 KEY = "not-a-real-key"
 
@@ -111,3 +112,24 @@ def test_the_key_does_not_go_to_the_mirror_in_the_environment(server, monkeypatc
         monkeypatch.setenv("DCO_SOURCE_URL", mirror.url)
         fetch()
     assert server.queries and not mirror.queries
+
+
+@pytest.mark.parametrize("key", [KEY, "12345:an-old-style-key"])
+def test_the_key_is_in_no_log_or_message_however_much_is_logged(server, monkeypatch, caplog, capfd, key):
+    monkeypatch.setenv("CDSAPI_KEY", key)
+    caplog.set_level(logging.DEBUG)
+    try:
+        told = fetch().manifest.model_dump_json()
+    except DcoError as error:
+        told = str(error)
+    assert "127.0.0.1" in caplog.text and key.rpartition(":")[2] not in told + caplog.text + "".join(capfd.readouterr())
+
+
+@pytest.mark.filterwarnings("ignore:HTTPSConnectionPool")
+def test_the_key_goes_to_no_server_whose_certificate_fails_even_if_the_account_turns_checks_off(tmp_path):
+    with serving(tmp_path, Store, untrusted_tls()) as secure:
+        secure.queries, secure.most_days = [], 31
+        (tmp_path / "no-cdsapirc").write_text(f"url: {secure.url}\nkey: {KEY}\nverify: 0\n")
+        with pytest.raises(DcoError, match="certificate verify"):
+            fetch()
+    assert not secure.queries

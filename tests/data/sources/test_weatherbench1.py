@@ -18,7 +18,16 @@ from dco_cli import DcoError
 from dco_cli.data.dataset import DataSet
 from dco_cli.data.sources import remote
 from dco_cli.workspace import Workspace
-from tests.data.sources.archives import constants, failing, field, hours_of, serving, write_weatherbench1, write_zip
+from tests.data.sources.archives import (
+    constants,
+    failing,
+    field,
+    hours_of,
+    serving,
+    untrusted_tls,
+    write_weatherbench1,
+    write_zip,
+)
 
 ZIP = "5.625deg/2m_temperature/2m_temperature_5.625deg.zip"
 TIMES = np.concatenate([hours_of(year)[::3] for year in (2016, 2017, 2018)])
@@ -216,3 +225,9 @@ def test_a_channel_that_the_source_lacks_is_refused_at_once(server):
     with pytest.raises(DcoError, match="cannot fetch msl, z123"):
         fetch(server, inputs="t2m,msl,z123")
     assert not server.served
+
+
+def test_a_certificate_that_no_authority_signed_is_refused(server):
+    with serving(server.root, tls=untrusted_tls()) as secure, pytest.raises(DcoError, match="certificate verify"):
+        fetch(secure)
+    assert not secure.served

@@ -1,7 +1,6 @@
 import json
 
 import numpy as np
-import pandas as pd
 import pytest
 import xarray as xr
 import zarr
@@ -12,18 +11,7 @@ from dco_cli.data.dataset import DataSet
 from dco_cli.data.humidity import relative_humidity
 from dco_cli.data.sources.weatherbench2 import STORES
 from dco_cli.geometry.grid import Grid
-from tests.data.sources.archives import SMALL, VARIABLES, constants, failing, field, serving
-
-
-def write_store(path, step, grid=SMALL):
-    """Eight times in each year, in chunks of four. Like some real stores, it lacks relative humidity."""
-    times = np.concatenate([pd.date_range(str(year), periods=8, freq=step) for year in range(2015, 2019)])
-    fields = {VARIABLES[name][0]: field(name, times, [500, 700, 850], grid) for name in ("z", "t", "q", "t2m")}
-    fixed = constants(grid)
-    surface = (fixed.orography * 9.80665).assign_attrs(units="m**2 s**-2")
-    store = xr.Dataset(fields | {"land_sea_mask": fixed.lsm, "geopotential_at_surface": surface})
-    store = store.rename(lat="latitude", lon="longitude").transpose(..., "longitude", "latitude")
-    store.to_zarr(path, zarr_format=2, encoding={name: {"chunks": (4, *store[name].shape[1:])} for name in fields})
+from tests.data.sources.archives import SMALL, constants, failing, field, serving, write_store
 
 
 @pytest.fixture
