@@ -1,5 +1,6 @@
 """A finished run, loaded to make forecasts."""
 
+import threading
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import nullcontext
 from datetime import timedelta
@@ -11,13 +12,15 @@ import numpy as np
 import torch
 from safetensors import SafetensorError
 from safetensors.torch import load_file
+from torch import nn
+from torch.utils.hooks import RemovableHandle
 
 from dco_cli.devices import choose_device, points_at_once
 from dco_cli.emd.decompose import state_imfs
 from dco_cli.errors import DcoError
 from dco_cli.geometry.blocks import blocks
 from dco_cli.manifests import RunManifest
-from dco_cli.models.forecaster import Encoded, Forecaster, count_parameters
+from dco_cli.models.forecaster import Encoded, Forecaster
 from dco_cli.models.queries import Queries
 from dco_cli.models.task import States, Task
 from dco_cli.stepping import route
@@ -69,6 +72,18 @@ def decode(model: Forecaster, encoded: Encoded, places: Places) -> np.ndarray:
     return out
 
 
+def _no_more_parameters_than(count: int) -> RemovableHandle:
+    """Stops this thread from filling the memory with a network that a manifest only claims."""
+    thread = threading.get_ident()
+
+    def tally(module: nn.Module, name: str, parameter: nn.Parameter) -> None:
+        nonlocal count
+        if threading.get_ident() == thread and (count := count - parameter.numel()) < 0:
+            raise RuntimeError("too many parameters")
+
+    return nn.modules.module.register_module_parameter_registration_hook(tally)
+
+
 class Run:
     def __init__(self, path: Path, device: str = "auto") -> None:
         self.path, self.name = path, path.resolve().name
@@ -76,11 +91,11 @@ class Run:
         if self.manifest.best is None:
             raise DcoError(f"The run at {path} is not finished. Go on with `dco train --resume`.")
         self.best = self.manifest.best
-        with torch.random.fork_rng([]):
-            count_parameters(self.manifest)
-            self.model = Forecaster(self.manifest.config.model, Task.of(self.manifest))
         try:
-            self.model.load_state_dict(load_file(path / WEIGHTS))
+            weights = load_file(path / WEIGHTS)
+            with torch.random.fork_rng([]), _no_more_parameters_than(sum(held.numel() for held in weights.values())):
+                self.model = Forecaster(self.manifest.config.model, Task.of(self.manifest))
+            self.model.load_state_dict(weights)
         except (OSError, SafetensorError, RuntimeError):
             raise DcoError(f"{path / WEIGHTS} is missing, damaged or not this run's. Copy the run again.") from None
         self.model.to(choose_device(device)).eval()

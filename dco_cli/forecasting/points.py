@@ -127,10 +127,11 @@ def _table(path: Path, lines: list[str], header: int, separator: str) -> pd.Data
 def _degrees(cells: pd.Series, axis: str) -> np.ndarray:
     """From `-3.7`, `-3,7` or `3.7° W`. NaN where a cell is none of these."""
     degrees = pd.to_numeric(cells, errors="coerce").to_numpy(float, copy=True)
-    letters = _HEMISPHERES[axis]
+    letters, texts = _HEMISPHERES[axis], cells.tolist()
+    form = re.compile(rf"([+-]?)(\d+\.?\d*)\s*°?\s*([{letters}]?)")
     for index in np.flatnonzero(np.isnan(degrees)):
-        text = str(cells.iloc[index]).strip().upper().replace("\u2212", "-").replace(",", ".")
-        match = re.fullmatch(rf"([+-]?)(\d+\.?\d*)\s*°?\s*([{letters}]?)", text)
+        text = str(texts[index]).strip().upper().replace("\u2212", "-").replace(",", ".")
+        match = form.fullmatch(text)
         if match and not (match[1] and match[3]):
             degrees[index] = float(match[1] + match[2]) * (-1 if match[3] == letters[1] else 1)
     return degrees

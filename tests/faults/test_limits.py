@@ -2,6 +2,7 @@
 
 import os
 import resource
+import shutil
 from pathlib import Path
 
 import netCDF4
@@ -65,12 +66,12 @@ def test_input_past_a_limit_is_refused_within_a_cap_on_memory(home, line, make, 
 
 def test_a_run_that_claims_a_huge_network_is_refused_and_a_true_one_fits_the_same_cap(run):
     succeed(f"forecast {run}/input.nc --run {run} --device cpu", cap)
-    Path("theirs").mkdir()
+    shutil.copytree(run, "theirs")
     text = (
         (run / "manifest.json").read_text().replace('"width": 16', '"width": 4096').replace('"depth": 2', '"depth": 64')
     )
     Path("theirs/manifest.json").write_text(text)
-    assert_refused(Command(f"forecast {run}/input.nc --run theirs", cap).finish(), "limit of 500,000,000")
+    assert_refused(Command(f"forecast {run}/input.nc --run theirs", cap).finish(), "not this run's")
 
 
 def cap_on_a_laptop():

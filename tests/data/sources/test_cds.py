@@ -117,6 +117,7 @@ def test_the_key_does_not_go_to_the_mirror_in_the_environment(server, monkeypatc
 @pytest.mark.parametrize("key", [KEY, "12345:an-old-style-key"])
 def test_the_key_is_in_no_log_or_message_however_much_is_logged(server, monkeypatch, caplog, capfd, key):
     monkeypatch.setenv("CDSAPI_KEY", key)
+    monkeypatch.setattr("dco_cli.data.sources.transfers.TRANSFERS", 1)  # none is left running
     caplog.set_level(logging.DEBUG)
     try:
         told = fetch().manifest.model_dump_json()
@@ -126,7 +127,8 @@ def test_the_key_is_in_no_log_or_message_however_much_is_logged(server, monkeypa
 
 
 @pytest.mark.filterwarnings("ignore:HTTPSConnectionPool")
-def test_the_key_goes_to_no_server_whose_certificate_fails_even_if_the_account_turns_checks_off(tmp_path):
+def test_the_key_goes_to_no_server_whose_certificate_fails_even_if_the_account_turns_checks_off(tmp_path, monkeypatch):
+    monkeypatch.setattr("dco_cli.data.sources.transfers.TRANSFERS", 1)
     with serving(tmp_path, Store, untrusted_tls()) as secure:
         secure.queries, secure.most_days = [], 31
         (tmp_path / "no-cdsapirc").write_text(f"url: {secure.url}\nkey: {KEY}\nverify: 0\n")
