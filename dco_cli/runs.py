@@ -30,6 +30,7 @@ WEIGHTS = "weights.safetensors"
 LOG = "log.csv"
 EXAMPLE_INPUT = "input.nc"
 _QUERIES_KEPT = 300_000
+_SPARE_PARAMETERS = 10_000_000  # a network may make some that it does not keep
 
 
 class Places:
@@ -93,7 +94,8 @@ class Run:
         self.best = self.manifest.best
         try:
             weights = load_file(path / WEIGHTS)
-            with torch.random.fork_rng([]), _no_more_parameters_than(sum(held.numel() for held in weights.values())):
+            most = 2 * sum(held.numel() for held in weights.values()) + _SPARE_PARAMETERS
+            with torch.random.fork_rng([]), _no_more_parameters_than(most):
                 self.model = Forecaster(self.manifest.config.model, Task.of(self.manifest))
             self.model.load_state_dict(weights)
         except (OSError, SafetensorError, RuntimeError):
