@@ -7,8 +7,8 @@ the instant between two renames, the old one. Whoever next takes the lock finish
 import os
 import shutil
 import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -21,7 +21,8 @@ _LOCK, _OLD, _WORK = "lock", "old", "work-"
 
 
 class BusyError(DcoError):
-    """Another command has the name."""
+    def __str__(self) -> str:
+        return f"Another command is writing {self.args[0]}. Wait for it, or choose another name."
 
 
 @contextmanager
@@ -31,7 +32,7 @@ def locked(lock: Path, what: str) -> Iterator[None]:
     try:
         held = FileLock(lock, blocking=False).acquire()
     except Timeout:
-        raise BusyError(f"Another command is writing {what}. Wait for it, or choose another name.") from None
+        raise BusyError(what) from None
     with held:
         yield
 
@@ -85,15 +86,23 @@ def _swap(new: Path, path: Path) -> None:
 @contextmanager
 def _working_beside(path: Path) -> Iterator[Path]:
     aside = _aside(path)
-    with writing(path), locked(aside / _LOCK, str(path)):
+    with writing(path), ExitStack() as ending:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        # It goes after the lock is closed, until when NFS keeps an unlinked file under another name.
+        ending.callback(_remove, aside.rmdir)
         try:
-            _settle(path)
-            yield _new_work(aside)
-        finally:
-            _settle(path)
-            with suppress(OSError):
-                (aside / _LOCK).unlink()
-                aside.rmdir()
+            ending.enter_context(locked(aside / _LOCK, str(path)))
+        except (FileNotFoundError, FileExistsError):  # its last holder was just removing it
+            raise BusyError(str(path)) from None
+        ending.callback(_remove, (aside / _LOCK).unlink)
+        ending.callback(_settle, path)
+        _settle(path)
+        yield _new_work(aside)
+
+
+def _remove(removal: Callable[[], None]) -> None:
+    with suppress(OSError):
+        removal()
 
 
 def _new_work(aside: Path) -> Path:

@@ -32,7 +32,11 @@ def parse_duration(text: Duration) -> timedelta:
 def parse_leads(leads: Leads) -> list[timedelta]:
     """From `6h`, `3h,6h,9h`, a range such as `6h-5d` in steps of its first, or a list of these. They ascend."""
     given = list(leads) if isinstance(leads, Iterable) and not isinstance(leads, str) else [leads]
-    items = [item for held in given for item in (held.split(",") if isinstance(held, str) else [held])]
+    items = [
+        item
+        for held in given
+        for item in (re.split(r"(?i),|(?<=[a-z]) +(?=\d)", held) if isinstance(held, str) else [held])
+    ]
     found: set[timedelta] = set()
     for item in [held for held in items if str(held).strip()] or [""]:
         ends = item.split("-") if isinstance(item, str) and re.fullmatch(r"\s*\w[^-]*-[^-]+", item) else [item]

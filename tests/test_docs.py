@@ -120,8 +120,28 @@ def test_the_config_shown_is_valid_and_every_key_is_explained():
 
 
 def test_the_limits_stated_are_those_in_force():
-    millions = (sizes.MAX_FILE_POINTS, sizes.MAX_GRID_POINTS, sizes.MAX_LISTED_POINTS, sizes.MAX_PARAMETERS)
-    assert all(f"| {limit // 10**6:,} million" in PAGES["limits.md"] for limit in millions)
+    def stated(row):
+        limits = re.search(rf"^\| {row}[^|]*\| ([^|.]*)", PAGES["limits.md"], re.M)[1]
+        factors = {"": 1, " million": 1e6, " MB": 1e6, " GB": 1e9}
+        figures = re.findall(r"(\d+(?:,\d{3})?)( million| MB| GB)?", limits)
+        return [int(figure.replace(",", "")) * factors[unit] for figure, unit in figures]
+
+    def most(*keys):
+        schemas = ModelConfig.model_json_schema()["properties"] | TrainingConfig.model_json_schema()["properties"]
+        return [schemas[key]["maximum"] for key in keys]
+
+    in_force = {
+        "The grid of a file": [sizes.MAX_FILE_POINTS],
+        "The grid of a data set": [sizes.MAX_GRID_POINTS],
+        "A points file": [sizes.MAX_LISTED_POINTS, sizes.MAX_POINTS_BYTES],
+        "Leads": [sizes.MAX_LEADS, sizes.MAX_STEPS_AHEAD, sizes.MAX_TIME_BYTES],
+        "A config file": [sizes.MAX_CONFIG_BYTES],
+        "`width`": most("width", "batch_size"),
+        "`depth`": most("depth", "key_width", "slot_count", "subdivision", "imfs"),
+        "A model": [sizes.MAX_PARAMETERS],
+        "A study": [sizes.MAX_SEEDS],
+    }
+    assert {row: stated(row) for row in in_force} == in_force
 
 
 @pytest.mark.parametrize("name", PAGES)

@@ -9,6 +9,7 @@ import pandas as pd
 import xarray as xr
 
 from dco_cli.errors import DcoError
+from dco_cli.geometry.grid import is_other_angle
 from dco_cli.variables import conversion
 
 # Names for files whose coordinates have no CF attributes, as WeatherBench's do not.
@@ -53,10 +54,11 @@ def with_horizontal_axes(dataset: xr.Dataset, label: str) -> xr.Dataset:
 
 
 def _in_degrees(coordinate: xr.DataArray, label: str) -> xr.DataArray:
-    told = " ".join(str(coordinate.attrs.get(key, "")) for key in ("units", "standard_name")).strip()
+    units, meaning = (str(coordinate.attrs.get(key, "")) for key in ("units", "standard_name"))
     if coordinate.dtype.kind not in "fiu" or not coordinate.size:
         raise DcoError(f"{label} has a '{coordinate.name}' that holds no numbers. Give it in degrees.")
-    if re.search(r"^rad|degrees?_?(west|south|w\b|s\b)|grid_l|projection_", told.lower()):
+    if is_other_angle(units) or meaning.startswith(("grid_l", "projection_")):
+        told = f"{meaning} {units}".strip()
         raise DcoError(
             f"{label} has a '{coordinate.name}' in '{told}'. dco needs true degrees north and east: convert or "
             "regrid it first."
@@ -138,6 +140,8 @@ def _precision_min(time: xr.Variable, units: str) -> int:
     """Float32 seconds since 1970, for example, are right to two minutes only."""
     to_minutes = conversion(units.partition(" ")[0], "min") if time.dtype == np.float32 else None
     gap = float(np.spacing(np.abs(time.values).max(initial=0))) * to_minutes[0] if to_minutes else 0
+    if gap % 1 == 0:  # then the times that it can hold are whole minutes, and are likely meant
+        return 1
     return next((minutes for minutes in (1, 5, 15, 30, 60) if minutes >= gap), 180)
 
 

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from dco_cli.data import axes, grib
+from dco_cli.data import axes
 from dco_cli.data.files import DECODER_LOCK, Opened
 from dco_cli.disk import reading
 from dco_cli.errors import DcoError, listing
@@ -21,6 +21,7 @@ from dco_cli.sizes import MAX_FILE_POINTS
 from dco_cli.variables import QUANTITIES, Channel, at_height, conversion, identify, quantity_of
 
 _READ_BYTES = 64e6
+_PLAIN_GRIB_LEVELS = ("isobaricInhPa", "isobaricInPa", "heightAboveGround", "surface")
 
 
 @dataclass(frozen=True)
@@ -203,7 +204,7 @@ def _channels(name: str, variable: xr.Variable, levels: axes.Levels | None, file
         return Channel(re.sub(r"^\W|[^\w.-]", "_", name + suffix), units, long_name)
 
     layer = attrs.get("GRIB_typeOfLevel", "surface")
-    if quantity and quantity.kind == "levels" and layer not in grib.PLAIN_LEVELS and "level" not in variable.dims:
+    if quantity and quantity.kind == "levels" and layer not in _PLAIN_GRIB_LEVELS and "level" not in variable.dims:
         return [unknown(f"_{layer}")]  # a whole GFS file has a t at the tropopause, a t at the strongest wind...
     if quantity is None or quantity.kind == "levels":
         if levels is None and (

@@ -15,4 +15,5 @@ def open_zarr(location: Path | str, options: dict[str, Any], **decoding: Any) ->
         if any(getattr(codec, "codec_id", None) == "pickle" for codec in (*array.filters, *array.compressors)):
             raise DcoError(f"{location} holds '{name}' as a pickle, which would run code when read. Store it plainly.")
     # An engine given by name, or not at all, makes xarray import every plug-in that is installed.
-    return xr.open_dataset(store, engine=xr.backends.StoreBackendEntrypoint, **decoding)
+    dataset = xr.open_dataset(store, engine=xr.backends.StoreBackendEntrypoint, **decoding)
+    return dataset[sorted(dataset.variables, key=str)]  # they come in the order that their reads happen to finish

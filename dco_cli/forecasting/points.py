@@ -10,6 +10,7 @@ import pandas as pd
 
 from dco_cli.disk import require_size
 from dco_cli.errors import DcoError, listing
+from dco_cli.geometry.grid import is_other_angle
 from dco_cli.progress import log
 from dco_cli.sizes import MAX_LISTED_POINTS, MAX_POINTS_BYTES
 from dco_cli.workspace import Location, as_path
@@ -22,8 +23,6 @@ _HEADERS = {
 }
 _METRES = {"": 1.0} | dict.fromkeys(["m", "masl", "mamsl", "metres", "meters"], 1.0) | {"ft": 0.3048, "feet": 0.3048}
 _ELEVATIONS_M = (-500, 9000)
-# Such as `Lon (°W)`, `lon (positive west)` and `lat (rad)`.
-_OTHER_ANGLES = r"[(\[]\W*(deg\w*?)?[\W_]*(s|w|south|west)\W*$|positive (south|west)|(south|west) positive|\brad"
 _HEADER_LINES = 50
 _HEMISPHERES = {"latitude": "NS", "longitude": "EW"}
 
@@ -45,7 +44,7 @@ def read_points(source: Location | pd.DataFrame, with_elevation: bool = False) -
         columns = [column for column in table if _plain(column) in _HEADERS[axis]]
         if len(columns) != 1:
             raise DcoError(f"{label} needs one column called {axis}. Its columns: {listing(table)}.")
-        if re.search(_OTHER_ANGLES, str(columns[0]).lower()):
+        if is_other_angle(re.sub(r"^[^(\[]*", "", str(columns[0]))):
             raise DcoError(
                 f"{label} has a column '{columns[0]}'. Give degrees north and east, negative for the others."
             )

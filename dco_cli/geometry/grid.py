@@ -172,6 +172,12 @@ class Grid:
         return f"{self.shape[0]}x{self.shape[1]} at {self.spacing_deg:g} degrees, {extent}"
 
 
+def is_other_angle(units: str) -> bool:
+    """Whether units such as `°W`, `degrees_south`, `positive west` or `rad` are not degrees north or east."""
+    whole = r"\W*(rad\w*|(deg|degrees|degree[ _])?[\W_]*(s|w|south|west))\W*"
+    return bool(re.search(rf"^{whole}$|positive (south|west)|(south|west) positive", units.lower()))
+
+
 def parse_spacing(text: str | float) -> float:
     """Degrees, from `1.40625deg`, `1.40625°`, `1.40625` or a scale's name."""
     word = str(text).strip().lower()

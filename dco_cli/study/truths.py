@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -23,6 +24,12 @@ from dco_cli.workspace import MANIFEST, Location, Workspace, as_path
 _SAMPLED_TIMES = 16
 
 
+class _Source(NamedTuple):
+    truth: Truth
+    identity: str  # tells it from any other
+    made_from: DataSet | tuple[Files, str]  # itself, or the files to make it from and their scale
+
+
 class Truths:
     """From data sets' names or folders, and from files. What must be prepared goes in the study's folder."""
 
@@ -30,23 +37,21 @@ class Truths:
         self._data = data
         names = {path.name for path in space.data.finished()}
         stored = [item for item in given if item in names or (as_path(item) / MANIFEST).is_file()]
-        # For each spacing: a data set, or the files to make one from and their scale.
-        self._sources: dict[float, DataSet | tuple[Files, str]] = {}
-        self._offers: dict[float, tuple[Truth, str]] = {}  # each with what tells it from any other
-        for held in (DataSet(space.data.find(item)) for item in stored):
-            self._sources[held.grid.spacing_deg] = held
-            self._offers[held.grid.spacing_deg] = Truth.of(held), held.manifest.fingerprint
+        sets = (DataSet(space.data.find(item)) for item in stored)
+        sources = [_Source(Truth.of(held), held.manifest.fingerprint, held) for held in sets]
         if files := [item for item in given if item not in stored]:
-            self._add_files(files)
+            sources.append(self._from_files(files))
+        self._sources = {source.truth.grid.spacing_deg: source for source in sources}
         if any(spacing > 0.95 * data.grid.spacing_deg for spacing in self._sources):
             raise DcoError(f"--truth must be finer than the data set's {data.grid.spacing_deg:g} degrees.")
         medium = SCALES_DEG["medium"]
         if self._sources and max(self._sources) < medium and data.grid.matches(Grid.regular(SCALES_DEG["small"])):
-            finer, (offer, _) = self._sources[max(self._sources)], self._offers[max(self._sources)]
-            self._offers[medium] = offer._replace(grid=Grid.regular(medium, offer.grid)), f"{medium:g}deg"
-            self._sources[medium] = finer.path / STORE if isinstance(finer, DataSet) else finer[0], "medium"
+            truth, _, finer = self._source("medium")
+            fields = finer.path / STORE if isinstance(finer, DataSet) else finer[0]
+            truth = truth._replace(grid=Grid.regular(medium, truth.grid))
+            self._sources[medium] = _Source(truth, f"{medium:g}deg", (fields, "medium"))
 
-    def _add_files(self, files: list[Location]) -> None:
+    def _from_files(self, files: list[Location]) -> _Source:
         targets, large = self._data.manifest.targets, SCALES_DEG["large"]
         with open_series(files) as series:
             if missing := [name for name in targets if not len(series.times(name))]:
@@ -58,29 +63,27 @@ class Truths:
             # To read them whole at each resumption would be slow.
             sample = spread(np.intersect1d(times, self._data.times), _SAMPLED_TIMES)
             values = series.read(channels, sample, grid, allow_nan=True).tobytes() if len(sample) else b""
-        self._sources[grid.spacing_deg] = files, scale
-        offer = Truth(listing(files, 3), channels, grid, times)
-        self._offers[grid.spacing_deg] = offer, hashlib.sha256(values).hexdigest()[:16]
+        truth = Truth(listing(files, 3), channels, grid, times)
+        return _Source(truth, hashlib.sha256(values).hexdigest()[:16], (files, scale))
 
     def require_fit(self, part: Part) -> None:
         if part.scale != "small":
             splits = list(PERIOD_NAMES)[0 if part.on_truth else -1 :]
             windows = [self._data.windows(split, lead) for split in splits for lead in part.leads]
-            offer, _ = self._offers[self._spacing_deg(part.scale)]
-            offer.require_fit(self._data, np.concatenate(windows), part.on_truth)
+            self._source(part.scale).truth.require_fit(self._data, np.concatenate(windows), part.on_truth)
 
     def __bool__(self) -> bool:
         return bool(self._sources)
 
     def identities(self) -> list[str]:
         """Enough to tell whether a resumed study has the same truth."""
-        return [self._offers[spacing][1] for spacing in sorted(self._offers)]
+        return [self._sources[spacing].identity for spacing in sorted(self._sources)]
 
-    def _spacing_deg(self, scale: Scale) -> float:
-        return max(self._sources) if scale == "medium" else min(self._sources)
+    def _source(self, scale: Scale) -> _Source:
+        return self._sources[max(self._sources) if scale == "medium" else min(self._sources)]
 
     def open(self, scale: Scale, study: Path) -> DataSet:
-        source = self._data if scale == "small" else self._sources[self._spacing_deg(scale)]
+        source = self._data if scale == "small" else self._source(scale).made_from
         if isinstance(source, DataSet):
             return source
         (files, name), manifest = source, self._data.manifest

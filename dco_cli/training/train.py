@@ -18,7 +18,7 @@ from dco_cli.extras import require_extra
 from dco_cli.manifests import RunManifest
 from dco_cli.models.forecaster import count_parameters
 from dco_cli.progress import log
-from dco_cli.staging import move_into_place
+from dco_cli.staging import discard, move_into_place
 from dco_cli.times import Leads, format_duration, parse_leads
 from dco_cli.training.checkpoints import CHECKPOINT
 from dco_cli.training.inheritance import inherited_settings
@@ -94,6 +94,8 @@ def train(
             raise DcoError(
                 f"The run '{name}' was started before. Go on with --resume, or start again with --overwrite."
             )
+        if not resume and (space.tensorboard / name).exists():
+            discard(space.tensorboard / name)  # the curves of a run that this one replaces
         job = Job(name, folder, manifest, dataset.path, fine.path if fine else None, parent, resume, board)
         _work(team.from_leader(job), team)
         move_into_place(folder, space.runs.path(name))

@@ -1,5 +1,7 @@
 """Files that could be misread without a word."""
 
+import warnings
+
 import netCDF4
 import numpy as np
 import pytest
@@ -33,7 +35,42 @@ def test_a_rate_at_the_instant_and_on_average_are_two_channels():
     rate = {"centre": 7, "typeOfLevel": "surface", "parameterCategory": 1, "parameterNumber": 7}
     mean = {"productDefinitionTemplateNumber": 8} | rate | {"typeOfStatisticalProcessing": 0}
     files = write_grib("in.grib", [(field, keys) for field in CLEAN.t850 for keys in (rate, mean)])
-    assert len(channels(files)) == 2 and "prate" in channels(files)
+    assert len(channels(files)) == 2 and "prate_instant" in channels(files) and "prate" not in channels(files)
+
+
+def test_a_grib_field_on_an_unknown_kind_of_level_hides_no_other():
+    odd = (CLEAN.t850[0], {"parameterCategory": 7, "parameterNumber": 6, "typeOfFirstFixedSurface": 250})
+    assert len(read(write_grib("in.grib", [*messages_of(CLEAN), odd]))) == 5
+
+
+@pytest.mark.parametrize(
+    "attrs", [{"valid_range": [-50, 50]}, {"valid_range": [0, 275]}, {"valid_min": "none"}, {"missing_value": "none"}]
+)
+@pytest.mark.filterwarnings("ignore")
+def test_a_range_or_a_mark_that_does_not_suit_the_values_takes_none_away(attrs):
+    OTHER.to_netcdf("in.nc")
+    with netCDF4.Dataset("in.nc", "a") as file:
+        file["other"].setncatts(attrs)
+    np.testing.assert_array_equal(read("in.nc", ["other"])[:, 0], OTHER)
+
+
+def test_a_dry_day_is_not_a_record_that_was_never_written():
+    rain = (OTHER - 275).clip(0).where(OTHER.time != OTHER.time[1], 0)
+    packing = {"dtype": "i2", "scale_factor": 0.001, "add_offset": 32.767, "_FillValue": None}
+    with warnings.catch_warnings(action="ignore"):
+        rain.to_netcdf("in.nc", encoding={"other": packing})
+    np.testing.assert_allclose(read("in.nc", ["other"])[:, 0], rain, atol=0.001)
+
+
+@pytest.mark.parametrize("units", ["degrees", "Degree", "degrees east", "decimal_degrees", "degreesE", "deg", ""])
+def test_plain_degrees_are_read_however_they_are_spelled(units):
+    assert len(read(CLEAN.assign_coords(longitude=CLEAN.longitude.assign_attrs(units=units)))) == 5
+
+
+def test_a_zarr_stores_channels_always_come_in_one_order():
+    names = list("hbfadgce")
+    xr.Dataset(dict.fromkeys(names, OTHER)).to_zarr("in.zarr", zarr_format=2)
+    assert list(channels("in.zarr")) == sorted(names)
 
 
 @pytest.mark.parametrize(

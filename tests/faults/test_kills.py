@@ -18,7 +18,6 @@ from safetensors import safe_open
 
 import dco_cli
 from dco_cli.geometry.grid import Grid
-from dco_cli.staging import restore
 from dco_cli.workspace import Workspace
 from tests.data.sources.archives import write_weatherbench1
 from tests.faults.processes import Command, contents, litter, succeed
@@ -123,8 +122,8 @@ def test_a_killed_forecast_leaves_the_old_file_or_the_whole_new_one(run, name, w
     succeed(f"{line} -o {old}")
     seconds, new = duration(line := f"{line} --time all -o {name}"), read(path)
     for _ in kills(line, seconds, partial(replace, path, old)):
-        restore(Path())
-        assert read(path) in (read(old), new)
+        # A folder is replaced by two renames, between which the old one lies aside.
+        assert read(path if path.exists() else Path(f".{name}~aside/old")) in (read(old), new)
         succeed(line)
         assert read(path) == new and not litter(".")
 

@@ -17,7 +17,7 @@ def read(text, encoding="utf-8"):
     [
         "name,lat,lon\nTromsø,69.6,18.9\nLima,-12,-77.5\n",
         "\ufeffName;Lat;Lon\r\nTromsø;69,6;18,9\r\n;;\r\n\r\nLima;-12;-77,5",
-        "My stations\n\nLongitude (deg)\tLatitude (deg)\tStation\n18.9\t69.6\tTromsø\n-77.5\t-12\tLima\n",
+        "My stations\n\nLongitude (degrees)\tLatitude (N/S)\tStation\n18.9\t69.6\tTromsø\n-77.5\t-12\tLima\n",
         'id, name, lat, lng,\n1, Tromsø , "69,6", 18.9° E,\n2, Lima, 12 S, \u221277.5,\n',
     ],
 )

@@ -39,6 +39,36 @@ SOURCES: dict[str, type[Source]] = {
     "cds": ClimateDataStore,
 }
 DEFAULT_YEARS = range(2016, 2019)
+DEFAULT_STEP = timedelta(hours=3)
+
+
+def _mirror(source: str) -> str | None:
+    if (mirror := os.environ.get("DCO_SOURCE_URL")) and source == "cds":
+        log.info("DCO_SOURCE_URL is not used for the CDS, so that your key goes to no mirror. --url is.")
+        return None
+    return mirror
+
+
+def _named_targets(wishes: Wishes) -> list[str]:
+    return wishes.targets or [name for name in PAPER_TARGETS if name in (wishes.inputs or PAPER_INPUTS)]
+
+
+def _completed(wishes: Wishes, source: Source) -> tuple[Request, Wishes, Selection]:
+    """With the paper's choices for what was left open: what to ask for, and what should come of it."""
+    scale, years, step = wishes.scale or "small", wishes.years or DEFAULT_YEARS, wishes.step or DEFAULT_STEP
+    if scale not in SCALES_DEG:
+        raise DcoError(f"--scale native is for your own files. A source gives {', '.join(SCALES_DEG)}.")
+    if step % timedelta(hours=1):
+        raise DcoError("ERA5 is hourly, so --step must be whole hours.")
+    inputs, targets = wishes.inputs or list(PAPER_INPUTS), _named_targets(wishes)
+    request = Request(SCALES_DEG[scale], tuple(dict.fromkeys(inputs + targets)), years, step)
+    source.require_held(request)
+    changing = [name for name in request.channels if name not in request.static]
+    if not set(changing) & set(inputs) or set(targets) - set(changing):
+        raise DcoError("Every target, and at least one input, must change in time. Mend --inputs or --targets.")
+    wishes = replace(wishes, scale=scale, inputs=inputs, targets=targets or changing, step=step, years=years)
+    grid, split = Grid.regular(request.spacing_deg), boundaries(request.times, *wishes.split())
+    return request, wishes, Selection(inputs, targets or changing, changing, grid, request.times, step, split)
 
 
 class Fetch:
@@ -46,34 +76,15 @@ class Fetch:
         self.name = (source or "weatherbench1").lower()
         if self.name not in SOURCES:
             raise DcoError(f"There is no source '{source}'. Choose one of {', '.join(SOURCES)}.")
-        mirror = os.environ.get("DCO_SOURCE_URL")
-        if self.name == "cds" and mirror and not url:
-            log.info("DCO_SOURCE_URL is not used for the CDS, so that your key goes to no mirror. --url is.")
-            mirror = None
-        self.source = SOURCES[self.name](url or mirror)
-        scale, years = wishes.scale or "small", wishes.years or DEFAULT_YEARS
-        if scale not in SCALES_DEG:
-            raise DcoError(f"--scale native is for your own files. A source gives {', '.join(SCALES_DEG)}.")
-        step = wishes.step or timedelta(hours=3)
-        if step % timedelta(hours=1):
-            raise DcoError("ERA5 is hourly, so --step must be whole hours.")
-        inputs = wishes.inputs or list(PAPER_INPUTS)
-        targets = wishes.targets or [name for name in PAPER_TARGETS if name in inputs]
-        self.request = Request(SCALES_DEG[scale], tuple(dict.fromkeys(inputs + targets)), years, step)
-        self.source.require_held(self.request)
-        changing = [name for name in self.request.channels if name not in self.request.static]
-        if not set(changing) & set(inputs) or set(targets) - set(changing):
-            raise DcoError("Every target, and at least one input, must change in time. Mend --inputs or --targets.")
-        self.wishes = replace(wishes, scale=scale, inputs=inputs, targets=targets or changing, step=step, years=years)
-        self.grid = Grid.regular(self.request.spacing_deg)
-        split = boundaries(self.request.times, *self.wishes.split())
-        self._expected = Selection(inputs, targets or changing, changing, self.grid, self.request.times, step, split)
-        self.default_name = f"{self.name}-{scale}-{years[0]}-{years[-1]}"
+        self.source = SOURCES[self.name](url or _mirror(self.name))
+        self.request, self.wishes, self._expected = _completed(wishes, self.source)
+        self.grid, years = self._expected.grid, self.request.years
+        self.default_name = f"{self.name}-{self.wishes.scale}-{years[0]}-{years[-1]}"
         # Requests that differ must not share a name, or the one that finishes would clear the other's downloads.
-        if step != timedelta(hours=3):
-            self.default_name += f"-{format_duration(step)}"
+        if self.request.step != DEFAULT_STEP:
+            self.default_name += f"-{format_duration(self.request.step)}"
         if wishes.inputs or wishes.targets:
-            self.default_name += f"-{digest((inputs, targets))[:6]}"
+            self.default_name += f"-{digest((self.wishes.inputs, _named_targets(wishes)))[:6]}"
         self._jobs: list[Job] = []
 
     def plan(self, path: Path, folder: Path) -> Plan:

@@ -1,0 +1,60 @@
+"""Numbers that stand for no value, and that xarray has not masked."""
+
+import numpy as np
+import xarray as xr
+
+_HUGE = 1e30  # past it lie infinities and NetCDF's default fill for floats
+_CMIP_FILL = 1e20
+_INT16_FILL = -32767
+
+
+def fill_values(fields: np.ndarray, low: float, high: float, variable: xr.Variable) -> np.ndarray | None:
+    """Where they are in (times, points) of `variable`, NaN included. None if its extremes rule them out."""
+    marks = [mark for mark in _marks(variable) if low <= mark <= high]
+    least, most = _valid_range(variable)
+    blank, step = _blank(variable), abs(variable.encoding.get("scale_factor", 0)) / 2
+    if least <= low <= high <= most and not marks and not low - step <= blank <= high + step:
+        return None
+    missing = ~(np.abs(fields, dtype=float) <= _HUGE) | np.isin(fields, marks)
+    outside = ~missing & ((fields < least) | (fields > most))
+    # One value outside the range is a mark. Many show a range that has outlived its packing or its units.
+    if outside.any() and np.ptp(fields[outside]) == 0:
+        missing |= outside
+    return missing | (np.abs(fields - blank) <= step).all(1, keepdims=True)
+
+
+def _marks(variable: xr.Variable) -> np.ndarray:
+    """In both precisions: xarray misses a float64 mark on float32 values."""
+    declared = np.ravel(variable.encoding.get("missing_value", []))
+    is_plain = declared.dtype.kind == "f" and "scale_factor" not in variable.encoding
+    marks = np.append(declared if is_plain else [], _CMIP_FILL).clip(-_HUGE, _HUGE)
+    return np.append(marks, marks.astype(np.float32))
+
+
+def _valid_range(variable: xr.Variable) -> tuple[float, float]:
+    attrs, stored = variable.attrs, variable.encoding.get("dtype")
+    ends = list(np.ravel(attrs.get("valid_range", []))) or [attrs.get("valid_min"), attrs.get("valid_max")]
+    if len(ends) != 2 or "_Unsigned" in variable.encoding:
+        return -_HUGE, _HUGE
+    slack, bounds = abs(variable.encoding.get("scale_factor", 0)), []
+    for end, way in zip(map(np.asarray, ends), (-1, 1), strict=True):
+        if end.ndim or end.dtype.kind not in "fiu":
+            bounds.append(way * _HUGE)
+        else:
+            # An end of the type that is stored is packed as the values are.
+            value = _unpacked(float(end), variable) if end.dtype == stored else float(end)
+            bounds.append(value + way * (slack + 1e-6 * abs(value)))
+    return max(min(bounds), -_HUGE), min(max(bounds), _HUGE)
+
+
+def _blank(variable: xr.Variable) -> float:
+    """What fills a packed record that was never written, or NaN. Packing makes it a plausible number."""
+    encoding = variable.encoding
+    if "scale_factor" not in encoding or encoding.get("dtype") != np.int16 or "_FillValue" in encoding:
+        return np.nan
+    blank = _unpacked(_INT16_FILL, variable)
+    return blank if abs(blank) > 2 * abs(encoding["scale_factor"]) else np.nan  # a field of zeros is a dry day
+
+
+def _unpacked(value: float, variable: xr.Variable) -> float:
+    return value * float(variable.encoding.get("scale_factor", 1)) + float(variable.encoding.get("add_offset", 0))
