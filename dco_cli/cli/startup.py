@@ -6,17 +6,26 @@ import gc
 import platform
 import sys
 from collections.abc import Sequence
+from importlib.machinery import ModuleSpec, PathFinder
+from typing import Any
 
-# Wherever these are installed, xarray imports them to ask whether a NumPy array is one of theirs.
+# Wherever these are installed, xarray may import them to ask whether a NumPy array is one of theirs.
 _ARRAY_LIBRARIES = ("dask", "distributed", "pint")
 _MODEL_COMMANDS = ("train", "evaluate", "forecast", "reproduce", "demo")
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
+class _WithoutArrayLibraries(PathFinder):
+    """As if they were not installed. None in `sys.modules` would pass for a library that is loaded."""
+
+    @classmethod
+    def find_spec(cls, fullname: str, *rest: Any, **named: Any) -> ModuleSpec | None:
+        return None if fullname in _ARRAY_LIBRARIES else super().find_spec(fullname, *rest, **named)
+
+
 def shorten_start_and_exit(arguments: Sequence[str]) -> None:
     if not any(argument.startswith("--cluster") for argument in arguments):
-        for name in _ARRAY_LIBRARIES:
-            sys.modules.setdefault(name, None)  # type: ignore[arg-type]
+        sys.meta_path[:] = [_WithoutArrayLibraries if finder is PathFinder else finder for finder in sys.meta_path]
     # A full collection walks every object of every library, for 0.1 s, several times in the imports and at exit.
     gc.set_threshold(*gc.get_threshold()[:2], 1000)
     atexit.register(gc.freeze)

@@ -40,7 +40,7 @@ def test_reading_a_netcdf_file_loads_no_library_that_it_does_not_use(run):
 import atexit, sys
 from dco_cli.cli.app import main
 unused = ("cf_xarray", "cfgrib", "dask", "scipy.sparse", "zarr")
-atexit.register(lambda: print([name for name in unused if sys.modules.get(name)]))
+atexit.register(lambda: print([name for name in unused if name in sys.modules]))
 sys.argv[1:] = ["inspect", {str(run / "input.nc")!r}]
 main()
 """
