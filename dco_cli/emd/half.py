@@ -1,7 +1,8 @@
 """Clipping and rounding to float16 in one vectorised pass. NumPy's cast takes a tenth as long as the sifting."""
 
-import numba
 import numpy as np
+
+from dco_cli.emd.compiling import compiled
 
 
 def clipped_halves(values: np.ndarray, limit: float) -> np.ndarray:
@@ -11,7 +12,7 @@ def clipped_halves(values: np.ndarray, limit: float) -> np.ndarray:
     return halves
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled
 def _narrow(bits: np.ndarray, limit: np.int32, out: np.ndarray) -> None:
     for i in range(len(bits)):
         size = np.int32(min(bits[i] & 0x7FFFFFFF, limit))  # positive floats are ordered as their bits are

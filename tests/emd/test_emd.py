@@ -9,6 +9,7 @@ import dco_cli
 from dco_cli import DcoError
 from dco_cli.data.dataset import DataSet
 from dco_cli.emd import cache
+from dco_cli.emd.compiling import compiled
 from dco_cli.emd.decompose import decompose, state_imfs
 from dco_cli.emd.half import clipped_halves
 from dco_cli.manifests import RunManifest
@@ -143,3 +144,7 @@ def test_later_runs_take_the_count_last_asked_for_and_not_another_runs():
     for count in (4, 3, 4):
         dco_cli.features(imfs=count)
         assert default_count() == count
+
+
+def test_a_kernel_with_nowhere_to_be_cached_still_runs():
+    assert compiled(eval(compile("lambda x: x + 1", "/no/such/file.py", "eval")))(1) == 2
