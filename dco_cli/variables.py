@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from typing import Any, Literal
@@ -165,8 +166,10 @@ def conversion(found: str, wanted: str, is_height: bool = False) -> tuple[float,
     source, target = parse_units(found), parse_units(wanted)
     if source is None or target is None:
         return None
-    gravity = Unit(f"{GRAVITY} m s-2")
-    for unit in (source, source * gravity, source / gravity) if is_height else (source,):
+    gravity, units = Unit(f"{GRAVITY} m s-2"), [source]
+    with suppress(ValueError), suppress_errors():  # a logarithmic unit cannot be multiplied
+        units += [source * gravity, source / gravity] if is_height else []
+    for unit in units:
         if unit.is_convertible(target):
             offset, one, two = (unit.convert(value, target) for value in (0.0, 1.0, 2.0))
             # UDUNITS also converts to a reciprocal or a logarithm.

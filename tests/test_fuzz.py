@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import xarray as xr
-from hypothesis import HealthCheck, given, settings
+from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 
 from dco_cli import DcoError, times
@@ -67,6 +67,8 @@ def test_any_channels_read_back(text):
     soup("m", "s", "K", "Pa", "**", "^", "-1", "2", "%", " since ", "log(re ", ")", "@"),
     st.sampled_from(["K", "m", "1"]),
 )
+@example("m-1", "m")
+@example("log(re m)", "K")
 def test_any_units_convert_finitely_or_not_at_all(text, wanted):
     found = conversion(text, wanted, True)
     assert found is None or (np.isfinite(found).all() and found[0] != 0)
