@@ -57,7 +57,8 @@ def _understanding(folder: Path) -> Iterator[dict[str, Any]]:
     except (OSError, ValueError, KeyError, TypeError, RecursionError) as error:
         cause = str(error)
         if isinstance(error, ValidationError):
-            cause = "{}: {msg}".format(".".join(map(str, error.errors()[0]["loc"])) or "all", **error.errors()[0])
+            fault = error.errors()[0]
+            cause = ": ".join(filter(None, [".".join(map(str, fault["loc"])), fault["msg"]]))
         raise DcoError(f"Cannot read {path} ({cause}). Copy or make the folder again.") from None
 
 
@@ -187,9 +188,8 @@ class RunManifest(Manifest):
     truth: DataManifest | None = None
     leads: list[Span] = Field(min_length=1, max_length=MAX_LEADS)
     init: str | None = None  # the run whose weights it started from
-    init_periods: list[
-        tuple[NaiveDatetime, NaiveDatetime]
-    ] = []  # what that run and its own parents trained and validated on
+    # What that run and its own parents trained and validated on.
+    init_periods: list[tuple[NaiveDatetime, NaiveDatetime]] = []
     config: Config
     sifts: int = Field(ge=1, le=100)
     device: str

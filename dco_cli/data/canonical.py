@@ -21,6 +21,7 @@ from dco_cli.sizes import MAX_FILE_POINTS
 from dco_cli.variables import QUANTITIES, Channel, at_height, conversion, identify, quantity_of
 
 _READ_BYTES = 64e6
+_HEIGHT = re.compile(r"\b(\d+) ?m(?:etres?|eters?)?\b")
 _PLAIN_GRIB_LEVELS = ("isobaricInhPa", "isobaricInPa", "heightAboveGround", "surface")
 
 
@@ -99,12 +100,10 @@ def pieces(file: Opened, member: str | None = None) -> Iterator[Piece | DcoError
         yield fault
         return
     yield from _on_one_grid(file, first, member)
-    # A staggered or merged file has fields on further grids. Bounds are told by their short, bare dimension.
+    # A staggered or merged file has fields on further grids.
     for name, array in first.data_vars.items():
-        is_map = array.ndim > 1 and all(
-            size > 4 or dim in array.coords for dim, size in array.sizes.items() if size > 1
-        )
-        if is_map and not _is_field(array):
+        is_bounds = any(1 < size <= 4 and dim not in array.coords for dim, size in array.sizes.items())
+        if array.ndim > 1 and not is_bounds and not _is_field(array):
             own = dataset.drop_dims(set(dataset.dims) - set(dataset[name].dims))
             try:
                 yield from _on_one_grid(file, axes.with_horizontal_axes(own, file.label), member, name)
@@ -207,9 +206,7 @@ def _channels(name: str, variable: xr.Variable, levels: axes.Levels | None, file
     if quantity and quantity.kind == "levels" and layer not in _PLAIN_GRIB_LEVELS and "level" not in variable.dims:
         return [unknown(f"_{layer}")]  # a whole GFS file has a t at the tropopause, a t at the strongest wind...
     if quantity is None or quantity.kind == "levels":
-        if levels is None and (
-            height := re.search(r"\b(\d+) ?m(?:etres?|eters?)?\b", f"{attrs.get('level_desc')} {long_name}")
-        ):
+        if levels is None and (height := _HEIGHT.search(f"{attrs.get('level_desc')} {long_name}")):
             levels = axes.Levels("height", "m", np.array([float(height[1])]))
     elif "level" not in variable.dims:
         return [quantity.channel()]

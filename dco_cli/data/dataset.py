@@ -40,10 +40,8 @@ class DataSet:
     def matching(cls, wanted: DataManifest, name: Location | None, workdir: Location | None, old_name: str) -> Self:
         """The very data that a run was trained on: `name` if given, or else any with its fingerprint."""
         shelf = Workspace(workdir).data
-        paths = (
-            [shelf.find(name)] if name is not None else sorted(shelf.finished(), key=lambda path: path.name != old_name)
-        )
-        for path in paths:
+        paths = shelf.finished() if name is None else [shelf.find(name)]
+        for path in sorted(paths, key=lambda path: path.name != old_name):
             # Another data set that cannot be read is no concern of this run's.
             with nullcontext() if name or path.name == old_name else suppress(DcoError):
                 if DataManifest.load(path).fingerprint == wanted.fingerprint:

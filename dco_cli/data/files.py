@@ -110,9 +110,10 @@ def _open(path: Path, label: str, scratch: Path) -> Iterator[Opened]:
             yield from _open_zip(path, label, scratch)
         elif magic == b"GRIB":
             for held in open_grib(path.absolute(), label, scratch, _UNDECODED):
-                yield (
-                    Opened(label, xr.Dataset(), fault=str(held)) if isinstance(held, DcoError) else Opened(label, held)
-                )
+                if isinstance(held, DcoError):
+                    yield Opened(label, xr.Dataset(), fault=str(held))
+                else:
+                    yield Opened(label, held)
         elif magic.startswith((b"CDF", b"\x89HDF")):
             if magic.startswith(b"CDF") and not _is_whole(path, magic):
                 raise DcoError(f"{label} is cut short: it lacks data that its header lists. Fetch it again.")

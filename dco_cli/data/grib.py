@@ -32,9 +32,8 @@ def open_grib(path: Path, label: str, scratch: Path, decoding: dict[str, Any]) -
     present, clashing = defaultdict(set), set()
     for values, offsets in index.iter_index():
         keys = dict(zip(index.index_keys, values, strict=True))
-        present[kind := tuple("unknown" if keys[key] == "undef" else keys[key] for key in _KIND)].add(
-            (keys["time"], keys["step"])
-        )
+        kind = tuple("unknown" if keys[key] == "undef" else keys[key] for key in _KIND)
+        present[kind].add((keys["time"], keys["step"]))
         if any(_differ(stream[offsets[0]], stream[other]) for other in offsets[1:]):
             clashing.add(kind)
 

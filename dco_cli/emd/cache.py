@@ -125,9 +125,8 @@ def _write(data: Data, folder: Path, imfs: int, engine: Engine, workers: Workers
     with track("EMD features", count) as advance, closing(workers.map(job.write_block, parts)) as written:
         for times in written:
             advance(times)
-    FeatureManifest(fingerprint=data.manifest.fingerprint, imfs=imfs, sifts=SIFTS, engine=engine, chosen=False).save(
-        folder
-    )
+    fingerprint = data.manifest.fingerprint
+    FeatureManifest(fingerprint=fingerprint, imfs=imfs, sifts=SIFTS, engine=engine, chosen=False).save(folder)
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,8 @@
 
 import multiprocessing
 import os
+import signal
+import sys
 import tempfile
 from pathlib import Path
 from types import SimpleNamespace
@@ -18,8 +20,15 @@ def _command(words, output, before, ready):
         os.dup2(os.open(output, os.O_WRONLY | os.O_APPEND), stream)
     if before:
         before()
-    ready.send(True)
-    main(words)
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a job in the background starts without it
+    try:
+        ready.send(True)
+        try:
+            main(words)
+        finally:
+            signal.signal(signal.SIGINT, signal.SIG_DFL)
+    except KeyboardInterrupt:
+        sys.exit(130)
 
 
 class Command:
