@@ -12,22 +12,29 @@ from typing import Any
 
 import typer
 from rich.console import Console
-from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
+from rich.progress import BarColumn, Progress, RenderableColumn, TaskProgressColumn, TextColumn, TimeRemainingColumn
 from rich.table import Table
+from rich.text import Text
 
 from dco_cli import progress
 
-_PLAIN: dict[str, Any] = {"markup": False, "highlight": False, "emoji": False, "soft_wrap": True}
 _LINE_EVERY_S = 20
 
 
-def _shown(text: str) -> str:
+class _Console(Console):
     """A file's text cannot steer the terminal, and an address's password stays out of logs."""
-    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "?", re.sub(r"(?<=://)[^/\s]+@", "", text))
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(markup=False, highlight=False, emoji=False, soft_wrap=True, **options)
+
+    def render_str(self, text: str, **options: Any) -> Text:
+        """Rich passes every string through here: lines, table cells and the titles of bars."""
+        shown = re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "?", re.sub(r"(?<=://)[^/\s]+@", "", text))
+        return super().render_str(shown, **options)
 
 
 def say(text: str = "") -> None:
-    Console(**_PLAIN).print(_shown(text))
+    _Console().print(text)
 
 
 def keep_quiet() -> None:
@@ -37,7 +44,7 @@ def keep_quiet() -> None:
 
 
 def fail(message: str) -> None:
-    Console(stderr=True, **_PLAIN).print(_shown(f"Error: {message}"), style="red")
+    _Console(stderr=True).print(f"Error: {message}", style="red")
 
 
 def ask_to_go_ahead() -> None:
@@ -62,10 +69,10 @@ def show_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     table = Table(box=None, pad_edge=False)
     for index, title in enumerate(header):
         is_numeric = any(isinstance(row[index], int | float) for row in rows)
-        table.add_column(_shown(title), justify="right" if is_numeric else "left")
+        table.add_column(title, justify="right" if is_numeric else "left")
     for row in rows:
-        table.add_row(*(_shown(cell(value)) for value in row))
-    console = Console(width=10_000, **_PLAIN)
+        table.add_row(*map(cell, row))
+    console = _Console(width=10_000)
     with console.capture() as capture:
         console.print(table)
     for line in capture.get().splitlines():
@@ -84,19 +91,20 @@ class _Notes(logging.Handler):
         self.console = console
 
     def emit(self, record: logging.LogRecord) -> None:
-        self.console.print(_shown(record.getMessage()), style="yellow" if record.levelno > logging.INFO else None)
+        self.console.print(record.getMessage(), style="yellow" if record.levelno > logging.INFO else None)
 
 
 @contextmanager
 def showing_progress() -> Iterator[None]:
-    console = Console(stderr=True, **_PLAIN)
+    console = _Console(stderr=True)
 
     @contextmanager
     def bar(description: str, total: float) -> Iterator[progress.Advance]:
-        title, note = (TextColumn(text, markup=False) for text in ("{task.description}", "left  {task.fields[status]}"))
-        columns = (title, BarColumn(), TaskProgressColumn(), TimeRemainingColumn(), note)
-        with Progress(*columns, console=console, transient=True, refresh_per_second=4) as bars:
-            task = bars.add_task(_shown(description), total=total, status="")
+        columns = (BarColumn(), TaskProgressColumn(), TimeRemainingColumn(), TextColumn("left  {task.fields[status]}"))
+        with Progress(
+            RenderableColumn(description), *columns, console=console, transient=True, refresh_per_second=4
+        ) as bars:
+            task = bars.add_task(description, total=total, status="")
             yield lambda amount, status="": bars.update(task, advance=amount, status=status)
 
     @contextmanager
@@ -112,7 +120,7 @@ def showing_progress() -> Iterator[None]:
                 before, started = done, now
             elif now > due and before < done < total:
                 left = timedelta(seconds=round((now - started) * (total - done) / (done - before)))
-                console.print(f"{_shown(description)}: {done / total:.0%}, {left} left{status and ', '}{status}")
+                console.print(f"{description}: {done / total:.0%}, {left} left{status and ', '}{status}")
                 due = now + _LINE_EVERY_S
 
         yield advance

@@ -49,14 +49,13 @@ def plot(
     if output is not None and Path(output).suffix.lower() not in _FORMATS:
         raise DcoError(f"Cannot write {output}: a picture's file ends in {listing(_FORMATS)}.")
     at = None if time is None else parse_time(time)
-    file = None if thing is None else as_path(thing)
-    is_file = file is not None and (file.is_file() or is_zarr(file) or (file.suffix == ".nc" and not file.is_dir()))
+    file = None if thing is None else _as_file(thing)
     given = {"lead": lead, "time": time, "data": data, "truth": truth, "member": member, "overlap": overlap}
-    drawn, applying = ("a file", _FILE_OPTIONS) if is_file else (f"a run's {kind}", _RUN_OPTIONS[kind])
+    drawn, applying = ("a file", _FILE_OPTIONS) if file else (f"a run's {kind}", _RUN_OPTIONS[kind])
     if idle := [f"--{key}" for key, value in given.items() if value is not None and key not in applying]:
         takes = listing(f"--{key}" for key in ("channels", *applying))
         raise DcoError(f"{listing(idle)} does not apply to {drawn}. What does: {takes}.")
-    if file and is_file:
+    if file:
         if kind != "maps":
             raise DcoError(f"--kind {kind} draws a run, and {thing} is a file.")
         with open_series(file, member, overlap) as series:
@@ -80,6 +79,12 @@ def plot(
     with staged(path) as aside:
         figure.savefig(aside, dpi=110)
     return path
+
+
+def _as_file(thing: Location) -> Path | None:
+    """None where it is a run. A NetCDF file that is missing is still a file."""
+    path = as_path(thing)
+    return path if path.is_file() or is_zarr(path) or (path.suffix == ".nc" and not path.is_dir()) else None
 
 
 def _chosen(channels: str | Iterable[str] | None, held: list[str], usual: list[str] | None = None) -> list[str]:
