@@ -55,8 +55,13 @@ def destination(
 
 def _grid_of(files: Files) -> Grid:
     with tempfile.TemporaryDirectory(prefix="dco-") as scratch:
-        if (file := next(open_files(files, Path(scratch)), None)) is None or file.fault:
-            raise DcoError(file.fault if file else "--like names no file.")
+        faults = []
+        for file in open_files(files, Path(scratch)):
+            if not file.fault:
+                break
+            faults.append(file.fault)
+        else:
+            raise DcoError(faults[0] if faults else "--like names no file.")
         with reading(file.label):
             axes = with_horizontal_axes(file.dataset, file.label)
         file.release()

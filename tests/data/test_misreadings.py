@@ -154,3 +154,8 @@ def test_fields_in_a_group_are_said_to_be_left_out(caplog):
     CLEAN[["z500"]].to_netcdf("in.nc")
     CLEAN[["t850"]].to_netcdf("in.nc", "a", group="Grid")
     assert list(channels("in.nc")) == ["z500"] and "Grid in in.nc" in caplog.text
+
+
+def test_a_grib_field_that_cannot_be_read_does_not_stop_like_from_taking_anothers_grid(run):
+    files = write_grib("in.grib", [*messages_of(CLEAN), (CLEAN.z500[0] + 5, {"shortName": "z", "level": 500})])
+    assert dco_cli.forecast(CLEAN, run=run, like=files).t850.shape == (1, 1, *GLOBE.shape)
