@@ -5,16 +5,23 @@ from pathlib import Path
 from typing import Any
 
 from dco_cli.data.files import Files, is_work_folder
+from dco_cli.data.naming import Renames
 from dco_cli.data.series import open_series
+from dco_cli.data.survey import survey
 from dco_cli.errors import DcoError
 from dco_cli.manifests import DataManifest, RunManifest, kind_of
+from dco_cli.seasons import format_season
 from dco_cli.times import commonest_gap, format_duration, format_leads, format_span, format_time
 from dco_cli.variables import Channel
 from dco_cli.workspace import MANIFEST, Location, Shelf, Workspace, as_path
 
 
 def inspect(
-    thing: Files | None = None, *, member: str | int | None = None, workdir: Location | None = None
+    thing: Files | None = None,
+    *,
+    member: str | int | None = None,
+    rename: Renames | None = None,
+    workdir: Location | None = None,
 ) -> dict[str, Any]:
     """Describe a run or a data set by name or folder, or files, or with nothing the work folder."""
     space = Workspace(workdir)
@@ -29,29 +36,34 @@ def inspect(
                 return _run(path) if kind_of(path) == "run" else _data_set(path)
         if not given.exists() and thing in space.runs.unfinished():
             return _run(space.runs.partial(str(thing))) | {"kind": "unfinished run", "name": thing}
-    return _files(thing, member)
+    return _files(thing, member, rename)
 
 
 def _channels(channels: list[Channel]) -> list[dict[str, str]]:
     return [{"name": c.name, "units": c.units, "long_name": c.long_name} for c in channels]
 
 
-def _files(files: Files, member: str | int | None) -> dict[str, Any]:
-    with open_series(files, member) as series:
-        rows = []
+def _files(files: Files, member: str | int | None, rename: Renames | None) -> dict[str, Any]:
+    with open_series(files, member, rename=rename) as series:
+        rows, surveys = [], survey(series)
         for name, channel in series.channels.items():
             times = series.times(name)
             rows.append(
                 {
                     "name": name,
                     "units": channel.units,
+                    "minimum": surveys[name].minimum,
+                    "maximum": surveys[name].maximum,
+                    "missing_share": surveys[name].missing_share,
+                    "times_read": surveys[name].times_read,
                     "times": len(times),
                     "step": format_duration(commonest_gap(times)) if len(times) > 1 else None,
                     "period": format_span(times) if len(times) else "static",
                     "grid": "; ".join(map(str, series.grids(name))),
                 }
             )
-        return {"kind": "files", "origin": series.origin, "not_read": list(series.faults), "channels": rows}
+        faults = [*series.faults, *(found.fault for found in surveys.values() if found.fault)]
+        return {"kind": "files", "origin": series.origin, "not_read": faults, "channels": rows}
 
 
 def _data_set(path: Path) -> dict[str, Any]:
@@ -103,6 +115,7 @@ def _run(path: Path) -> dict[str, Any]:
         "validation_windows": best and best.windows,
         "grid": str(data.grid),
         "step": format_duration(data.step),
+        "seasons": format_season(run.training_weather.days_of_year),
         "needs": f"the inputs at two times, {format_duration(data.step)} apart, on any grid that covers this one",
         "stored_static": data.static_inputs,
         "inputs": _channels(data.channels(data.changing_inputs)),

@@ -25,12 +25,12 @@ from pydantic import (
 from dco_cli.config import Config
 from dco_cli.errors import DcoError
 from dco_cli.geometry.grid import Grid
+from dco_cli.migrations import migrated, newest_format
 from dco_cli.sizes import MAX_GRID_POINTS, MAX_LEADS
+from dco_cli.spec import ModelSpec, TrainingWeather
 from dco_cli.staging import staged
 from dco_cli.variables import Channel
 from dco_cli.workspace import MANIFEST
-
-FORMAT_VERSION = 1
 
 Span = Annotated[timedelta, Field(ge=timedelta(minutes=1))]
 
@@ -48,13 +48,12 @@ def _understanding(folder: Path) -> Iterator[dict[str, Any]]:
     path = folder / MANIFEST
     try:
         content = json.loads(path.read_bytes())
-        if content["format_version"] > FORMAT_VERSION:
+        if content["format_version"] > (newest := newest_format(content.get("kind", ""))):
             raise DcoError(
-                f"{folder} is in format {content['format_version']}, and this dco reads up to "
-                f"{FORMAT_VERSION}. Upgrade dco."
+                f"{folder} is in format {content['format_version']}, and this dco reads up to {newest}. Upgrade dco."
             )
         yield content
-    except (OSError, ValueError, KeyError, TypeError, RecursionError) as error:
+    except (OSError, ValueError, KeyError, TypeError, AttributeError, OverflowError, RecursionError) as error:
         cause = str(error)
         if isinstance(error, ValidationError):
             fault = error.errors()[0]
@@ -70,7 +69,7 @@ def kind_of(folder: Path) -> str:
 class Manifest(BaseModel):
     model_config = ConfigDict(frozen=True)
 
-    format_version: int = FORMAT_VERSION
+    format_version: int = 1
     versions: dict[str, str] = Field(default_factory=library_versions)
 
     @classmethod
@@ -78,7 +77,7 @@ class Manifest(BaseModel):
         with _understanding(folder) as content:
             if content["kind"] != (kind := cls.model_fields["kind"].default):
                 raise DcoError(f"{folder} holds a {content['kind']}, not a {kind}.")
-            return cls.model_validate(content)
+            return cls.model_validate(migrated(content))
 
     def save(self, folder: Path) -> None:
         with staged(folder / MANIFEST) as aside:
@@ -153,6 +152,11 @@ class DataManifest(Manifest):
         return [self.changing_names.index(name) for name in names]
 
     @property
+    def vector_targets(self) -> list[bool]:
+        """Which of the targets are components of a wind."""
+        return [channel.component is not None for channel in self.channels(self.targets)]
+
+    @property
     def changing_inputs(self) -> list[str]:
         return [channel.name for channel in self.changing if channel.name in self.inputs]
 
@@ -181,6 +185,7 @@ class Validation(BaseModel):
 
 
 class RunManifest(Manifest):
+    format_version: int = newest_format("run")
     kind: Literal["run"] = "run"
     data_name: str
     data: DataManifest
@@ -191,6 +196,8 @@ class RunManifest(Manifest):
     # What that run and its own parents trained and validated on.
     init_periods: list[tuple[NaiveDatetime, NaiveDatetime]] = []
     config: Config
+    spec: ModelSpec
+    training_weather: TrainingWeather
     sifts: int = Field(ge=1, le=100)
     device: str
     parameters: int = 0
@@ -205,6 +212,11 @@ class RunManifest(Manifest):
             raise ValueError("the leads must ascend, in whole steps")
         if any(held and held.grid.size > MAX_GRID_POINTS for held in (self.data, self.truth)):
             raise ValueError(f"a grid is past the limit of {MAX_GRID_POINTS:,} points")
+        names = self.data.changing_names + self.data.static_inputs
+        if [channel.name for channel in self.spec.channels] != names:
+            raise ValueError("each channel must have its spec")
+        if not set(self.data.changing_names) <= set(self.training_weather.ranges):
+            raise ValueError("each changing channel must have its training range")
         scores = (self.best.rmse, self.best.persistence_rmse) if self.best else ()
         if not all(np.isfinite(held.get(name, np.nan)) for held in scores for name in self.data.targets):
             raise ValueError("each target must have its scores")

@@ -13,6 +13,7 @@ from cf_units import Unit, suppress_errors
 from dco_cli.words import split_words
 
 GRAVITY = 9.80665
+OWN_NAME = "dco_channel"  # an attribute that keeps a variable from being read back as a known one that it resembles
 
 
 @dataclass(frozen=True)
@@ -26,7 +27,19 @@ class Channel:
 
     def attrs(self) -> dict[str, str]:
         attrs = {"units": self.units, "long_name": self.long_name, "standard_name": self.standard_name}
+        if identify(self.name, attrs)[0] and not quantity_of(self):
+            attrs[OWN_NAME] = self.name
         return {key: value for key, value in attrs.items() if value}
+
+    @property
+    def component(self) -> Literal["eastward", "northward"] | None:
+        """Which component it is of a horizontal vector, such as the wind, if any."""
+        meaning = (self.standard_name or self.long_name).lower().replace("_", " ")
+        if "grid" in meaning:  # along a grid's own axes
+            return None
+        if re.search(r"eastward|zonal wind|\bu[- ](component|wind)", meaning):
+            return "eastward"
+        return "northward" if re.search(r"northward|meridional wind|\bv[- ](component|wind)", meaning) else None
 
 
 @dataclass(frozen=True)
@@ -38,6 +51,11 @@ class Quantity:
     long_name: str
     standard_name: str
     aliases: str  # in ERA5, WeatherBench, NCEP and CMIP files
+
+    @property
+    def is_height(self) -> bool:
+        """Whether it may come in metres or as a geopotential."""
+        return self.name in ("z", "orography")
 
     def channel(self, level_hpa: float | None = None) -> Channel:
         if level_hpa is None or self.kind != "levels":
@@ -108,7 +126,7 @@ PAPER_TARGETS = ("t2m", "u10", "v10", "t850", "z500")
 
 
 def identify(name: str, attrs: Mapping[str, Any] = {}) -> tuple[Quantity | None, float | None]:
-    """What a variable or a channel is, and the pressure in hPa if its name gives one."""
+    """What a name stands for, and the pressure in hPa if it gives one. `quantity_of` heeds a channel's units too."""
     if quantity := _BY_ALIAS.get(name.lower()):
         return quantity, None
     match = re.fullmatch(r"([a-z_]+?)_?(\d+(?:\.\d+)?)(?:hpa|mb)?", name.lower())

@@ -6,7 +6,7 @@ from typer import Argument, Option
 
 import dco_cli
 from dco_cli.cli.console import say
-from dco_cli.cli.options import Device, Lead, Member, Overlap, Workdir, run_names
+from dco_cli.cli.options import Device, Lead, Member, Overlap, Rename, Workdir, run_names
 from dco_cli.disk import unused_path
 
 if TYPE_CHECKING:
@@ -38,6 +38,7 @@ def command(
     detail: Annotated[bool, Option(help="Keep what the input has that is finer than the run's grid.")] = True,
     member: Member = None,
     overlap: Overlap = None,
+    rename: Rename = None,
     device: Device = "auto",
     workdir: Workdir = None,
 ) -> None:
@@ -52,6 +53,7 @@ def command(
         "detail": detail,
         "member": member,
         "overlap": overlap,
+        "rename": rename,
         "device": device,
         "workdir": workdir,
     }

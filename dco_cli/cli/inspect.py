@@ -4,7 +4,7 @@ from typer import Argument
 
 import dco_cli
 from dco_cli.cli.console import say, show_facts, show_json, show_table
-from dco_cli.cli.options import Json, Member, Workdir, data_names, run_names
+from dco_cli.cli.options import Json, Member, Rename, Workdir, data_names, run_names
 
 EXAMPLE = "dco inspect\n  dco inspect input.nc\n  dco inspect first --json"
 
@@ -18,6 +18,7 @@ def command(
         ),
     ] = None,
     member: Member = None,
+    rename: Rename = None,
     json: Json = False,
     workdir: Workdir = None,
 ) -> None:
@@ -26,7 +27,7 @@ def command(
     Files are shown as dco reads them. A run says what input it needs.
     """
     facts = dco_cli.inspect(
-        things[0] if things and len(things) == 1 else things or None, member=member, workdir=workdir
+        things[0] if things and len(things) == 1 else things or None, member=member, rename=rename, workdir=workdir
     )
     if json:
         show_json(facts)

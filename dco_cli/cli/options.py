@@ -40,4 +40,7 @@ Member = Annotated[str | None, Option(help="Which member to read from an ensembl
 Overlap = Annotated[
     Literal["first", "last"] | None, Option(help="Which copy to take of a time that comes twice with different values.")
 ]
+Rename = Annotated[
+    list[str] | None, Option(help="Give a file's variable a channel's name, such as H500=z500.", metavar="OLD=NEW")
+]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace what already has this name.")]

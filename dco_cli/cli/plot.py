@@ -5,7 +5,7 @@ from typer import Argument, Option
 
 import dco_cli
 from dco_cli.cli.console import say
-from dco_cli.cli.options import Lead, Member, Overlap, RunData, Truth, Workdir, run_names
+from dco_cli.cli.options import Lead, Member, Overlap, Rename, RunData, Truth, Workdir, run_names
 
 EXAMPLE = """dco plot
   dco plot first --kind curves
@@ -29,6 +29,7 @@ def command(
     data: RunData = None,
     member: Member = None,
     overlap: Overlap = None,
+    rename: Rename = None,
     output: Annotated[
         Path | None, Option("--output", "-o", help="A .png, .pdf or .svg file. Default: a new PNG in the work folder.")
     ] = None,
@@ -45,6 +46,7 @@ def command(
         data=data,
         member=member,
         overlap=overlap,
+        rename=rename,
         output=output,
         workdir=workdir,
     )

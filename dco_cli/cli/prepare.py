@@ -4,7 +4,7 @@ from typer import Argument, Option
 
 import dco_cli
 from dco_cli.cli.console import ask_to_go_ahead, say, show_facts
-from dco_cli.cli.options import Cluster, Member, Overlap, Overwrite, Workdir, command_line
+from dco_cli.cli.options import Cluster, Member, Overlap, Overwrite, Rename, Workdir, command_line
 
 if TYPE_CHECKING:
     from dco_cli.data.plan import Plan
@@ -40,6 +40,7 @@ def command(
     url: Annotated[str | None, Option(help="A mirror or a local copy of the source. Default: DCO_SOURCE_URL.")] = None,
     member: Member = None,
     overlap: Overlap = None,
+    rename: Rename = None,
     drop_nan: Annotated[bool, Option("--drop-nan", help="Leave out times with missing values.")] = False,
     overwrite: Overwrite = False,
     dry_run: Annotated[bool, Option("--dry-run", help="Show the cost, and stop.")] = False,
@@ -69,6 +70,7 @@ def command(
         url=url,
         member=member,
         overlap=overlap,
+        rename=rename,
         drop_nan=drop_nan,
         overwrite=overwrite,
         dry_run=dry_run,

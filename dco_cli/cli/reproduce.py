@@ -4,7 +4,7 @@ from typer import Option
 
 import dco_cli
 from dco_cli.cli.console import ask_to_go_ahead, say, show_facts
-from dco_cli.cli.options import Data, Device, Overwrite, Workdir, data_names
+from dco_cli.cli.options import Data, Device, Overwrite, Rename, Workdir, data_names
 
 EXAMPLE = "dco reproduce --data coarse --truth fine --minutes 60\n  dco reproduce --only table3 --leads 9h"
 
@@ -15,6 +15,7 @@ def command(
         list[str] | None,
         Option(help="A finer data set, or finer files, of the same times. May be repeated.", autocompletion=data_names),
     ] = None,
+    rename: Rename = None,
     minutes: Annotated[float, Option(help="The training time of all runs together.")] = 60,
     seeds: Annotated[int, Option(help="How many times to train each model.")] = 1,
     only: Annotated[list[str] | None, Option(help="Some of table3, table4, table5, figure1, figure2, figure3.")] = None,
@@ -41,6 +42,7 @@ def command(
     report = dco_cli.reproduce(
         data,
         truth=truth,
+        rename=rename,
         minutes=minutes,
         seeds=seeds,
         only=only,

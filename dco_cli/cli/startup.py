@@ -13,6 +13,8 @@ from typing import Any
 _ARRAY_LIBRARIES = ("dask", "distributed", "pint")
 _MODEL_COMMANDS = ("train", "evaluate", "forecast", "reproduce", "demo")
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_KEPT_BYTES = 2**30
+_OLD_MMAP_LIMIT_BYTES = 2**25  # glibc before 2.35 refuses a higher threshold
 
 
 class _WithoutArrayLibraries(PathFinder):
@@ -35,6 +37,9 @@ def shorten_start_and_exit(arguments: Sequence[str]) -> None:
 
 def keep_freed_memory() -> None:
     """glibc would hand each step's tensors back to the system and fault them in again, for a tenth of the time."""
-    if platform.libc_ver()[0] == "glibc":
-        for option in (_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD):
-            ctypes.CDLL(None).mallopt(option, 2**30)
+    if platform.libc_ver()[0] != "glibc":
+        return
+    mallopt = ctypes.CDLL(None).mallopt
+    # Setting either threshold stops glibc from adapting the other. So the second is set only once the first is.
+    if any(mallopt(_M_MMAP_THRESHOLD, size) for size in (_KEPT_BYTES, _OLD_MMAP_LIMIT_BYTES)):
+        mallopt(_M_TRIM_THRESHOLD, _KEPT_BYTES)

@@ -1,7 +1,6 @@
 """One file's variables in canonical form: named channels, by valid time, on an ordered grid."""
 
 import itertools
-import re
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
@@ -13,16 +12,15 @@ import xarray as xr
 
 from dco_cli.data import axes
 from dco_cli.data.files import DECODER_LOCK, Opened
+from dco_cli.data.naming import Naming, units_of
 from dco_cli.disk import reading
 from dco_cli.errors import DcoError, listing
 from dco_cli.geometry.grid import Grid
 from dco_cli.geometry.regrid import Screen, regrid
 from dco_cli.sizes import MAX_FILE_POINTS
-from dco_cli.variables import QUANTITIES, Channel, at_height, conversion, identify, quantity_of
+from dco_cli.variables import QUANTITIES, Channel, conversion, quantity_of
 
 _READ_BYTES = 64e6
-_HEIGHT = re.compile(r"\b(\d+) ?m(?:etres?|eters?)?\b")
-_PLAIN_GRIB_LEVELS = ("isobaricInhPa", "isobaricInPa", "heightAboveGround", "surface")
 
 
 @dataclass(frozen=True)
@@ -55,6 +53,7 @@ class Piece:
         """
         # Whole spans of time are read and then thinned: the decoders are slow at strides.
         span = max(1, int(_READ_BYTES / (8 * len(levels) * self.grid.size)))
+        are_vectors = [self.channels[level].component is not None for level in levels]
         parts, done = [], 0
         while done < len(positions):
             wanted = positions[done : np.searchsorted(positions, positions[done] + span)]
@@ -66,29 +65,34 @@ class Piece:
             for axis, order in ((0, wanted - wanted[0]), (2, self.rows), (3, self.columns)):
                 if not np.array_equal(order, np.arange(values.shape[axis])):
                     values = values.take(order, axis)
-            parts.append(regrid(values, self.grid, grid, screen=screen))
+            parts.append(regrid(values, self.grid, grid, screen=screen, are_vectors=are_vectors))
             done += len(wanted)
         return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
     def conversion(self, channel: Channel) -> tuple[float, float]:
         """The factor and offset to the channel's units. A known variable that names none is taken to be in them."""
-        units, quantity = str(self.array.attrs.get("units", "")), quantity_of(channel)
+        units, quantity = units_of(self.array), quantity_of(channel)
         if not (units or quantity) and channel.units and conversion(channel.units, "1") != (1, 0):
             raise DcoError(
                 f"{channel.name} in {self.label} has no units, and elsewhere it is in '{channel.units}'. "
                 "Give it a units attribute."
             )
         units = units or channel.units
-        is_height = quantity is not None and quantity.name in ("z", "orography")
+        is_height = quantity is not None and quantity.is_height
         if found := conversion(units, channel.units or units, is_height):
             return found
         raise DcoError(
             f"{channel.name} in {self.label} has units '{units}', which do not convert to "
-            f"'{channel.units}'. Correct its units attribute."
+            f"'{channel.units}'. Correct its units attribute or, if it is another variable, --rename it."
         )
 
+    def packing_step(self, channel: Channel) -> float:
+        """The least difference that its packing can hold, in the channel's units. 0 if it is not packed."""
+        encoding = self.array.encoding
+        return abs(encoding.get("packing_step", encoding.get("scale_factor", 0)) * self.conversion(channel)[0])
 
-def pieces(file: Opened, member: str | None = None) -> Iterator[Piece | DcoError]:
+
+def pieces(file: Opened, naming: Naming, member: str | None = None) -> Iterator[Piece | DcoError]:
     """Every numeric field of the file, or why it cannot be read. `member` picks one of an ensemble."""
     if file.fault:
         yield DcoError(file.fault)
@@ -99,14 +103,14 @@ def pieces(file: Opened, member: str | None = None) -> Iterator[Piece | DcoError
     except DcoError as fault:
         yield fault
         return
-    yield from _on_one_grid(file, first, member)
+    yield from _on_one_grid(file, first, naming, member)
     # A staggered or merged file has fields on further grids.
     for name, array in first.data_vars.items():
         is_bounds = any(1 < size <= 4 and dim not in array.coords for dim, size in array.sizes.items())
         if array.ndim > 1 and not is_bounds and not _is_field(array):
             own = dataset.drop_dims(set(dataset.dims) - set(dataset[name].dims))
             try:
-                yield from _on_one_grid(file, axes.with_horizontal_axes(own, file.label), member, name)
+                yield from _on_one_grid(file, axes.with_horizontal_axes(own, file.label), naming, member, name)
             except axes.NoGridError:
                 continue
             except DcoError as fault:
@@ -118,7 +122,7 @@ def _is_field(array: xr.DataArray) -> bool:
 
 
 def _on_one_grid(
-    file: Opened, dataset: xr.Dataset, member: str | None, only: Hashable | None = None
+    file: Opened, dataset: xr.Dataset, naming: Naming, member: str | None, only: Hashable | None = None
 ) -> Iterator[Piece | DcoError]:
     label, layout = file.label, Grid.ordered(dataset["latitude"].values, dataset["longitude"].values)
     if min(layout[0].shape) < 2:
@@ -130,15 +134,14 @@ def _on_one_grid(
     for name, array in dataset.data_vars.items():
         if _is_field(array) and name != "lon2d" and only in (None, name):
             try:
-                yield from (
-                    Piece(label, *part, *layout, file.release) for part in _parts(array, dataset, label, member)
-                )
+                for part in _parts(array, dataset, label, naming, member):
+                    yield Piece(label, *part, *layout, file.release)
             except DcoError as fault:
                 yield fault
 
 
 def _parts(
-    array: xr.DataArray, file: xr.Dataset, label: str, member: str | None
+    array: xr.DataArray, file: xr.Dataset, label: str, naming: Naming, member: str | None
 ) -> Iterator[tuple[xr.Variable, list[Channel], np.ndarray | None]]:
     array, is_other_member = _one_member(array, label, member)
     times = axes.valid_times(array, label)
@@ -156,7 +159,7 @@ def _parts(
         variable = array.variable.isel(index).copy(deep=False)
         roles = dict(zip(time_dims, ["time"], strict=False)) | dict.fromkeys(others, "level")
         variable.dims = tuple(roles.get(dim, dim) for dim in variable.dims)
-        channels = _channels(str(array.name), variable, levels, file)
+        channels = naming.channels(str(array.name), variable, levels, file)
         dates = None if times is None else np.atleast_1d(times.isel(index, missing_dims="ignore").values)
         for part, part_dates in _without_repeats(variable, dates, channels[0]):
             if part_dates is None or not is_other_member:
@@ -191,54 +194,3 @@ def _without_repeats(
         occurrence = pd.Series(times).groupby(times).cumcount().to_numpy()
         for keep in (np.flatnonzero(occurrence == n) for n in range(occurrence.max() + 1)):
             yield variable.isel(time=keep), times[keep].astype("datetime64[s]")
-
-
-def _channels(name: str, variable: xr.Variable, levels: axes.Levels | None, file: xr.Dataset) -> list[Channel]:
-    attrs = variable.attrs
-    quantity, named_hpa = identify(name, attrs)
-    units = str(attrs.get("units", ""))
-    long_name = str(attrs.get("long_name", name))
-
-    def unknown(suffix: str = "") -> Channel:
-        return Channel(re.sub(r"^\W|[^\w.-]", "_", name + suffix), units, long_name)
-
-    layer = attrs.get("GRIB_typeOfLevel", "surface")
-    if quantity and quantity.kind == "levels" and layer not in _PLAIN_GRIB_LEVELS and "level" not in variable.dims:
-        return [unknown(f"_{layer}")]  # a whole GFS file has a t at the tropopause, a t at the strongest wind...
-    if quantity is None or quantity.kind == "levels":
-        if levels is None and (height := _HEIGHT.search(f"{attrs.get('level_desc')} {long_name}")):
-            levels = axes.Levels("height", "m", np.array([float(height[1])]))
-    elif "level" not in variable.dims:
-        return [quantity.channel()]
-    is_at_height = levels is not None and levels.kind == "m" and named_hpa in levels.values
-    if quantity and named_hpa and "level" not in variable.dims and not is_at_height:
-        return [quantity.channel(named_hpa)]
-    if levels is None:
-        if quantity and quantity.name == "z" and _is_surface_height(variable, file):
-            return [QUANTITIES["orography"].channel()]
-        fits = quantity and conversion(units or quantity.units, quantity.units, quantity.name == "z")
-        return [quantity.channel() if quantity and fits else unknown()]
-    on_levels = quantity if quantity and quantity.kind == "levels" else None
-    if on_levels and levels.kind == "hPa":
-        return [on_levels.channel(float(value)) for value in levels.values]
-    channels = []
-    for value in levels.values:
-        near_surface = at_height(on_levels, float(value)) if on_levels and levels.kind == "m" else None
-        if near_surface:
-            channels.append(near_surface.channel())
-        elif levels.kind == "other":
-            channels.append(unknown(f"_{levels.name}{value}"))
-        elif levels.kind == "hPa":
-            channels.append(unknown("" if name.endswith(f"{value:g}") else f"{value:g}"))
-        else:
-            channels.append(unknown(f"_{value:g}m" if on_levels or "level" in variable.dims else ""))
-    return channels
-
-
-def _is_surface_height(variable: xr.Variable, file: xr.Dataset) -> bool:
-    """ERA5 calls the surface's geopotential `z` too, and old files drop the level of a single-level `z`."""
-    if "GRIB_typeOfLevel" in variable.attrs:
-        return variable.attrs["GRIB_typeOfLevel"] == "surface"
-    if variable.sizes.get("time", 1) > 1:
-        return np.array_equal(variable.isel(time=0).values, variable.isel(time=-1).values)
-    return "lsm" in file or "surface" in str(variable.attrs.get("level_desc")).lower()

@@ -4,11 +4,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from dco_cli.bounds import UNBOUNDED, Interval, possible_values
 from dco_cli.data.canonical import Piece
-from dco_cli.data.fills import fill_values
+from dco_cli.data.fills import fill_values, sentinels
+from dco_cli.data.naming import units_of
 from dco_cli.errors import DcoError, listing
 from dco_cli.times import format_time
-from dco_cli.variables import Channel, identify, quantity_of
+from dco_cli.variables import Channel, quantity_of
 
 
 class MissingValuesError(DcoError):
@@ -17,30 +19,43 @@ class MissingValuesError(DcoError):
 
 def screened(values: np.ndarray, piece: Piece, channels: Sequence[Channel]) -> np.ndarray:
     """(times, channels, points) in the file's units, with NaN for what is missing. Impossible values are refused."""
-    for index, channel in enumerate(channels):
-        fields = values[:, index]
-        low, high = float(fields.min()), float(fields.max())
-        if (missing := fill_values(fields, low, high, piece.array)) is not None:
-            values = values.astype(np.result_type(values, np.float32))  # a copy: they may be the caller's own
-            values[:, index][missing] = np.nan
-            low, high = (float(extreme.reduce(values[:, index], None)) for extreme in (np.fmin, np.fmax))
-        _require_possible(low, high, piece, channel)
+    values, extremes = masked(values, piece, channels)
+    for channel, (low, high) in zip(channels, extremes, strict=True):
+        require_possible(low, high, piece, channel)
     return values
 
 
-def _require_possible(low: float, high: float, piece: Piece, channel: Channel) -> None:
+def masked(values: np.ndarray, piece: Piece, channels: Sequence[Channel]) -> tuple[np.ndarray, list[Interval]]:
+    """(times, channels, points) with NaN for what is missing, and each channel's least and greatest value."""
+    extremes = []
+    for index, channel in enumerate(channels):
+        fields = values[:, index]
+        low, high = float(fields.min()), float(fields.max())
+        missing = fill_values(fields, low, high, piece.array)
+        if missing is None and possible_values(channel) == UNBOUNDED:
+            missing = sentinels(fields, low, high)
+        if missing is not None:
+            values = values.astype(np.result_type(values, np.float32))  # a copy: they may be the caller's own
+            values[:, index][missing] = np.nan
+            low, high = (float(extreme.reduce(values[:, index], None)) for extreme in (np.fmin, np.fmax))
+        extremes.append((low, high))
+    return values, extremes
+
+
+def require_possible(low: float, high: float, piece: Piece, channel: Channel) -> None:
+    """`low` and `high` are the channel's extremes, in the file's units."""
     factor, offset = piece.conversion(channel)
-    if not (quantity := quantity_of(channel)):
-        return
-    low, high, units = low * factor + offset, high * factor + offset, piece.array.attrs.get("units")
+    quantity, units = quantity_of(channel), units_of(piece.array)
+    low, high = low * factor + offset, high * factor + offset
     found = f"{channel.name} in {piece.label} runs from {low:.6g} to {high:.6g}"
-    if quantity.name == "r" and not units and 0 < high <= 1.5:
+    if quantity and quantity.name == "r" and not units and 0 < high <= 1.5:
         raise DcoError(f"{found} and has no units, so it may be a fraction. Give it the units '1' or '%'.")
-    least, most = quantity.limits_at(identify(channel.name)[1])
+    least, most = possible_values(channel)
     if low < least or high > most:
         told = f"its units, '{units}'" if units else "it has no units attribute"
         raise DcoError(
-            f"{found} {channel.units}, outside the possible {least:.6g} to {most:.6g}. Check its values and {told}."
+            f"{found} {channel.units}, outside the possible {least:.6g} to {most:.6g}. Check its values and {told}. "
+            "A number that stands for no value must be declared as the _FillValue."
         )
 
 
@@ -67,6 +82,6 @@ def disagreement(first: np.ndarray, second: np.ndarray, pieces: Sequence[Piece],
     both = ~np.isnan(first + second)
     if not both.any():
         return 0.0
-    packing = sum(abs(piece.array.encoding.get("scale_factor", 0) * piece.conversion(channel)[0]) for piece in pieces)
+    packing = sum(piece.packing_step(channel) for piece in pieces)
     difference = float(np.abs(first - second)[both].max())
     return difference if difference > packing + 1e-4 * np.ptp(first[both]) + 1e-6 * np.abs(first[both]).max() else 0.0

@@ -84,6 +84,6 @@ class Excerpt:
                 raise DcoError(
                     f"{channel.name}{when} comes twice in {where}, with values up to {difference:.3g} "
                     f"{channel.units} apart. Leave one out, choose with --overlap first or --overlap last, "
-                    "or if they are members of an ensemble, with --member. Rename one if they are different things."
+                    "or if they are members of an ensemble, with --member. If they are different things, --rename one."
                 )
         return take

@@ -30,7 +30,7 @@ _UNMISTAKABLE = (b"GRIB", b"CDF\x01", b"CDF\x02", b"CDF\x05", b"\x89HDF")
 _UNDECODED: dict[str, Any] = {"decode_times": False, "decode_timedelta": False, "cache": False}
 _UNZIPPED = "zip-"
 # Held to read from or release a file: the NetCDF and GRIB libraries are not thread-safe.
-DECODER_LOCK = threading.Lock()
+DECODER_LOCK = threading.RLock()
 
 
 class Opened(NamedTuple):

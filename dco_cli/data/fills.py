@@ -6,6 +6,10 @@ import xarray as xr
 _HUGE = 1e30  # past it lie infinities and NetCDF's default fill for floats
 _CMIP_FILL = 1e20
 _INT16_FILL = -32767
+# What people write for a missing value, and do not always declare.
+_SENTINELS = np.array(
+    [-99.9, -99.99, -999, -999.9, -9999, -9999.9, -99999, -32767, -32768, 9999, 99999, 9.999e20], "f4"
+)
 
 
 def fill_values(fields: np.ndarray, low: float, high: float, variable: xr.Variable) -> np.ndarray | None:
@@ -21,6 +25,20 @@ def fill_values(fields: np.ndarray, low: float, high: float, variable: xr.Variab
     if outside.any() and np.ptp(fields[outside]) == 0:
         missing |= outside
     return missing | (np.abs(fields - blank) <= step).all(1, keepdims=True)
+
+
+def sentinels(fields: np.ndarray, low: float, high: float) -> np.ndarray | None:
+    """Where a number such as -999 stands for no value, in a variable whose possible values are unknown. Or None.
+
+    It must be an extreme of the fields, and further from all other values than they are from each other.
+    """
+    for extreme in (low, high):
+        if np.float32(extreme) in _SENTINELS:
+            is_sentinel = fields == extreme
+            others = fields[~is_sentinel].astype(float)
+            if not others.size or np.abs(others - extreme).min() > np.ptp(others):
+                return is_sentinel
+    return None
 
 
 def _marks(variable: xr.Variable) -> np.ndarray:

@@ -5,6 +5,7 @@ from datetime import datetime
 from pathlib import Path
 
 from dco_cli.data.files import Files
+from dco_cli.data.naming import Renames
 from dco_cli.data.plan import Plan
 from dco_cli.data.selection import Selection, Wishes, select
 from dco_cli.data.series import Overlap, Series, open_series
@@ -37,6 +38,7 @@ def prepare(
     url: str | None = None,
     member: str | int | None = None,
     overlap: Overlap | None = None,
+    rename: Renames | None = None,
     drop_nan: bool = False,
     overwrite: bool = False,
     dry_run: bool = False,
@@ -71,6 +73,8 @@ def prepare(
     if files is None:
         from dco_cli.data.sources.fetch import Fetch  # local files need no HTTP client
 
+        if rename:
+            raise DcoError("--rename is for your own files. A source's variables have their names already.")
         fetch = Fetch(source, url, wishes)
         name = name or fetch.default_name
         if not (overwrite or dry_run):
@@ -88,7 +92,8 @@ def prepare(
         shelf.require_free(name)
     stem = scale or "data"
     path = shelf.path(name or shelf.free_name(stem))
-    with open_series(files, member, overlap) as series:
+    wanted = (wishes.inputs or []) + (wishes.targets or [])
+    with open_series(files, member, overlap, rename=rename, wanted=wanted) as series:
         selection = select(series, wishes)
         if approved(Plan(path, series.origin, selection)):
             claim = shelf.claim(name, overwrite) if name else shelf.claim_free(stem)

@@ -5,7 +5,7 @@ from datetime import timedelta
 
 import numpy as np
 
-from dco_cli.data.series import Series
+from dco_cli.data.series import RENAME_ADVICE, Series
 from dco_cli.data.splits import PERIOD_NAMES, Boundaries, boundaries, by_years
 from dco_cli.data.windows import find_windows
 from dco_cli.errors import DcoError, listing
@@ -54,7 +54,9 @@ def select(series: Series, wishes: Wishes) -> Selection:
     series.require_readable(wishes.inputs and wishes.inputs + (wishes.targets or []))
     inputs = wishes.inputs or [name for name in series.channels if name != "lat2d"]
     if missing := [name for name in dict.fromkeys(inputs + (wishes.targets or [])) if name not in series.channels]:
-        raise DcoError(f"The files lack {listing(missing, 60)}. They hold {listing(series.channels, 60)}.")
+        raise DcoError(
+            f"The files lack {listing(missing, 60)}. They hold {listing(series.channels, 60)}. {RENAME_ADVICE}"
+        )
     changing_inputs = [name for name in inputs if not series.is_static(name)]
     if not changing_inputs:
         raise DcoError(f"No input changes in time: {listing(inputs)}. Add a field with a time axis.")
@@ -63,7 +65,7 @@ def select(series: Series, wishes: Wishes) -> Selection:
         raise DcoError(f"{listing(static)} does not change in time, so it cannot be a target.")
     changing = list(dict.fromkeys(changing_inputs + targets))
     if taken := {"time", "latitude", "longitude", "valid_time", "prediction_timedelta"} & set(changing):
-        raise DcoError(f"A field cannot be called {listing(taken)}. Rename it.")
+        raise DcoError(f"A field cannot be called {listing(taken)}. Give it another name with --rename.")
     grid = _grid(series, changing, wishes.scale)
     series.require_cover(inputs + targets, grid, "the data set's grid")
     times, step = _times(series, changing, wishes)

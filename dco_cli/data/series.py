@@ -2,7 +2,7 @@
 
 import functools
 import tempfile
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Collection, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -11,7 +11,8 @@ import numpy as np
 
 from dco_cli.data.canonical import Piece, pieces
 from dco_cli.data.excerpt import NO_TIME, Excerpt, Overlap
-from dco_cli.data.files import Files, Opened, open_files, unzipped
+from dco_cli.data.files import DECODER_LOCK, Files, Opened, open_files, unzipped
+from dco_cli.data.naming import Naming, Renames, parse_renames
 from dco_cli.disk import reading
 from dco_cli.errors import DcoError, listing
 from dco_cli.geometry.grid import Grid
@@ -19,6 +20,7 @@ from dco_cli.progress import log
 from dco_cli.variables import Channel
 
 FORECAST_MARK = "training_data_fingerprint"  # an attribute of every forecast file
+RENAME_ADVICE = "Where a variable has another name, give --rename, as in --rename H500=z500."
 
 
 class Series:
@@ -35,10 +37,10 @@ class Series:
         self._holders: dict[str, list[Piece]] = {}
         self._files: list[Opened] = []
 
-    def add(self, file: Opened, member: str | None = None) -> None:
+    def add(self, file: Opened, naming: Naming, member: str | None = None) -> None:
         self._files.append(file)
         with reading(file.label):
-            outcomes = list(pieces(file, member))
+            outcomes = list(pieces(file, naming, member))
         file.release()
         found = [outcome for outcome in outcomes if isinstance(outcome, Piece)]
         self.faults |= {str(outcome): None for outcome in outcomes if isinstance(outcome, DcoError)}
@@ -81,8 +83,13 @@ class Series:
 
     def close(self) -> None:
         """Let go of the files and their caches. They open again when they are next read."""
-        for file in self._files:
-            file.release()
+        with DECODER_LOCK:
+            for file in self._files:
+                file.release()
+
+    def holders(self, name: str) -> list[Piece]:
+        """The pieces that hold a channel."""
+        return self._holders[name]
 
     def is_static(self, name: str) -> bool:
         return all(piece.times is None for piece in self._holders[name])
@@ -138,33 +145,47 @@ class Series:
 
 @contextmanager
 def open_series(
-    files: Files, member: str | int | None = None, overlap: Overlap | None = None, label: str | None = None
+    files: Files,
+    member: str | int | None = None,
+    overlap: Overlap | None = None,
+    label: str | None = None,
+    rename: Renames | None = None,
+    wanted: Collection[str] = (),
 ) -> Iterator[Series]:
-    """`member` picks one of an ensemble. `overlap` picks between copies of a time that disagree.
+    """Open files as one series. `member`, `overlap` and `rename` are the commands' options.
 
-    `label` stands for the files' own names in messages.
+    `label` stands for the files' own names in messages. `wanted` holds the channels that will be asked for by name.
     """
     if overlap not in (None, "first", "last"):
         raise DcoError(f"--overlap is 'first' or 'last', not '{overlap}'.")
+    naming = Naming(parse_renames(rename), wanted)
     with tempfile.TemporaryDirectory(prefix="dco-") as scratch:
-        series, chosen = Series(Path(scratch), overlap), None if member is None else str(member)
+        series = Series(Path(scratch), overlap)
         try:
-            forecasts = []
-            for file in open_files(files, Path(scratch), label):
-                if FORECAST_MARK in file.dataset.attrs:
-                    forecasts.append(file)
-                    file.release()
-                else:
-                    series.add(file, chosen)
-            # A glob soon catches the last output, which must not pass for the latest weather.
-            if forecasts and not all(map(series.is_static, series.channels)):
-                log.warning(f"Left out, as dco's own forecasts: {listing(file.label for file in forecasts)}.")
-            else:
-                for file in forecasts:
-                    series.add(file, chosen)
+            with DECODER_LOCK:
+                opened = open_files(files, Path(scratch), label)
+                _add_files(series, opened, naming, None if member is None else str(member))
             if not series.channels:
                 series.require_readable(None)
                 raise DcoError("The files hold no field on latitude and longitude.")
+            if not series.faults:  # or else a variable may lie behind one
+                naming.require_renames_used()
             yield series
         finally:
             series.close()
+
+
+def _add_files(series: Series, files: Iterator[Opened], naming: Naming, member: str | None) -> None:
+    forecasts = []
+    for file in files:
+        if FORECAST_MARK in file.dataset.attrs:
+            forecasts.append(file)
+            file.release()
+        else:
+            series.add(file, naming, member)
+    # A glob soon catches the last output, which must not pass for the latest weather.
+    if forecasts and not all(map(series.is_static, series.channels)):
+        log.warning(f"Left out, as dco's own forecasts: {listing(file.label for file in forecasts)}.")
+    else:
+        for file in forecasts:
+            series.add(file, naming, member)

@@ -1,4 +1,4 @@
-"""The simple forecasts that stand beside every score. Both are fitted without the test period."""
+"""The linear regression that stands beside every score. It is fitted without the test period."""
 
 from collections.abc import Iterator
 from datetime import timedelta
@@ -9,45 +9,11 @@ from torch import Tensor
 
 from dco_cli.data.dataset import DataSet
 from dco_cli.data.windows import spread
-from dco_cli.errors import DcoError
-from dco_cli.geometry.blocks import block_length, blocks
+from dco_cli.evaluation.climatology import Climatology, harmonics
+from dco_cli.geometry.blocks import blocks
 from dco_cli.models.sphere import Halo
-from dco_cli.models.sun import day_angle, year_angle
+from dco_cli.models.sun import day_angle
 from dco_cli.progress import Advance, track
-
-
-def _harmonics(angle: np.ndarray, count: int) -> np.ndarray:
-    """1, and the cosine and sine of each multiple up to `count`, on a new last axis."""
-    waves = [wave(n * angle) for n in range(1, count + 1) for wave in (np.cos, np.sin)]
-    return np.stack([np.ones_like(angle), *waves], -1)
-
-
-class Climatology:
-    """Each grid point's mean over the training period by hour of day and, given a year of it, by season."""
-
-    def __init__(self, data: DataSet, targets: list[str], until: np.datetime64) -> None:
-        times = data.times[data.times < until]
-        if not len(times):
-            raise DcoError(f"'{data.name}' has no training period to take a climatology from. Prepare it whole.")
-        self._hours = np.unique(times.astype(np.int64) % 86400)
-        months = np.unique(times.astype("datetime64[M]").astype(int) % 12)
-        self._seasons = 2 if len(months) == 12 else 0
-        self._shape = (len(targets), *data.grid.shape)
-        basis = self._basis(times)
-        solution = np.linalg.pinv(basis, rcond=1e-6)
-        self._coefficients = np.zeros((basis.shape[1], int(np.prod(self._shape))))
-        for block in blocks(len(times), block_length(len(targets), data.grid)):
-            self._coefficients += solution[:, block] @ data.read(targets, block).reshape(-1, np.prod(self._shape))
-
-    def _basis(self, times: np.ndarray) -> np.ndarray:
-        seconds = times.astype(np.int64)
-        apart = np.abs((seconds[:, None] - self._hours + 43200) % 86400 - 43200)
-        hours = np.eye(len(self._hours))[apart.argmin(1)]
-        return (hours[:, :, None] * _harmonics(year_angle(seconds), self._seasons)[:, None]).reshape(len(times), -1)
-
-    def __call__(self, times: np.ndarray) -> np.ndarray:
-        """(times, targets, rows, columns)"""
-        return (self._basis(times) @ self._coefficients).astype(np.float32).reshape(-1, *self._shape)
 
 
 class LocalRegression:
@@ -92,7 +58,7 @@ class LocalRegression:
         current = standard[windows[:, 1]]
         padded = self._halo(current), self._halo(current - standard[windows[:, 0]])
         sun = torch.tensor(
-            _harmonics(day_angle(times[windows[:, 1:2]].astype(np.int64)) + np.deg2rad(self._grid.lon), 2)
+            harmonics(day_angle(times[windows[:, 1:2]].astype(np.int64)) + np.deg2rad(self._grid.lon), 2)
         )
         now, then = (torch.from_numpy(self._climatology(times[windows[:, n]])) for n in (1, 2))
         anomaly = torch.from_numpy(fields[:, self._targets][windows[:, 1]]) - now

@@ -63,10 +63,13 @@ def evaluate(
     order = sorted(models, key=lambda name: name in BASELINES)
     scores = xr.concat([part.reindex(model=order) for part in parts], "lead")
     first_time, last_time = dataset.times[dataset.period(split)][[0, -1]].tolist()
+    caveats = [scorer.season_caveat]
     if seen := [
         label for label, run in labelled.items() if split != "train" and run.manifest.init_saw(first_time, last_time)
     ]:
-        scores.attrs["caveat"] = f"{listing(seen)} started from weights that were learned from dates in this period."
+        caveats.append(f"{listing(seen)} started from weights that were learned from dates in this period.")
+    if any(caveats):
+        scores.attrs["caveat"] = " ".join(filter(None, caveats))
     units = [channel.units for channel in first.data.channels(first.data.targets)]
     return scores.assign_coords(units=("channel", units)).assign_attrs(
         data=dataset.name,

@@ -45,7 +45,7 @@ def colour_range(fields: np.ndarray, centred: bool) -> tuple[float, float]:
 
 
 def is_signed(channel: Channel) -> bool:
-    return channel.standard_name in ("eastward_wind", "northward_wind")
+    return channel.component is not None
 
 
 def draw_map(

@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 
 from dco_cli.data.dataset import DataSet
 from dco_cli.data.files import is_zarr
+from dco_cli.data.naming import Renames
 from dco_cli.data.series import Overlap, Series, open_series
 from dco_cli.data.truth import truth_positions
 from dco_cli.disk import unused_path
@@ -17,7 +18,7 @@ from dco_cli.errors import DcoError, listing
 from dco_cli.evaluation.curves import error_by_lead, learning_curves
 from dco_cli.evaluation.evaluate import evaluate
 from dco_cli.evaluation.maps import colour_range, draw_map, is_signed, titled_figure
-from dco_cli.runs import Places, Run
+from dco_cli.runs import Run
 from dco_cli.staging import staged
 from dco_cli.times import Leads, format_duration, format_span, format_time, parse_leads, parse_time
 from dco_cli.variables import parse_channels
@@ -26,7 +27,7 @@ from dco_cli.workspace import Location, Workspace, as_path
 _MOST_CHANNELS = 8
 _FORMATS = (".png", ".pdf", ".svg")
 _RUN_OPTIONS = {"maps": ("lead", "time", "data", "truth"), "curves": (), "leads": ("lead", "data", "truth")}
-_FILE_OPTIONS = ("time", "member", "overlap")
+_FILE_OPTIONS = ("time", "member", "overlap", "rename")
 
 
 def plot(
@@ -40,6 +41,7 @@ def plot(
     truth: Location | None = None,
     member: str | int | None = None,
     overlap: Overlap | None = None,
+    rename: Renames | None = None,
     output: Location | None = None,
     workdir: Location | None = None,
 ) -> Path:
@@ -48,9 +50,11 @@ def plot(
         raise DcoError(f"--kind is 'maps', 'curves' or 'leads', not '{kind}'.")
     if output is not None and Path(output).suffix.lower() not in _FORMATS:
         raise DcoError(f"Cannot write {output}: a picture's file ends in {listing(_FORMATS)}.")
+    channels = None if channels is None else parse_channels(channels)
     at = None if time is None else parse_time(time)
     file = None if thing is None else _as_file(thing)
-    given = {"lead": lead, "time": time, "data": data, "truth": truth, "member": member, "overlap": overlap}
+    given: dict[str, object] = {"lead": lead, "time": time, "data": data, "truth": truth}
+    given |= {"member": member, "overlap": overlap, "rename": rename}
     drawn, applying = ("a file", _FILE_OPTIONS) if file else (f"a run's {kind}", _RUN_OPTIONS[kind])
     if idle := [f"--{key}" for key, value in given.items() if value is not None and key not in applying]:
         takes = listing(f"--{key}" for key in ("channels", *applying))
@@ -58,7 +62,7 @@ def plot(
     if file:
         if kind != "maps":
             raise DcoError(f"--kind {kind} draws a run, and {thing} is a file.")
-        with open_series(file, member, overlap) as series:
+        with open_series(file, member, overlap, rename=rename, wanted=channels or ()) as series:
             stem, figure = file.stem, _file_maps(series, file.name, channels, at)
     else:
         run = Run.find(thing, workdir)
@@ -87,8 +91,8 @@ def _as_file(thing: Location) -> Path | None:
     return path if path.is_file() or is_zarr(path) or (path.suffix == ".nc" and not path.is_dir()) else None
 
 
-def _chosen(channels: str | Iterable[str] | None, held: list[str], usual: list[str] | None = None) -> list[str]:
-    names = (channels is not None and parse_channels(channels)) or (usual or held)[:_MOST_CHANNELS]
+def _chosen(channels: list[str] | None, held: list[str], usual: list[str] | None = None) -> list[str]:
+    names = channels or (usual or held)[:_MOST_CHANNELS]
     if missing := [name for name in names if name not in held]:
         raise DcoError(f"There is no {listing(missing)} to plot. Choose from {listing(held, 60)}.")
     return names
@@ -107,7 +111,7 @@ def forecast_and_truth(
     observed = truth.read(names, truth_positions(data, truth, window))[0]
     times, fields, local = next(data.window_blocks(data.manifest.changing_inputs, window))
     lead = (times[-1] - times[1]).item()
-    values = next(run.predict(times, fields, local[:, :2], Places(run.model, *truth.grid.points()), [lead]))
+    values = next(run.predict(times, fields, local[:, :2], run.places_on(truth.grid), [lead]))
     return values[0, [data.manifest.targets.index(name) for name in names]].reshape(observed.shape), observed
 
 
@@ -130,7 +134,7 @@ def _run_maps(
     return figure
 
 
-def _file_maps(series: Series, name: str, channels: str | Iterable[str] | None, at: np.datetime64 | None) -> Figure:
+def _file_maps(series: Series, name: str, channels: list[str] | None, at: np.datetime64 | None) -> Figure:
     all_changing = [held for held in series.channels if not series.is_static(held)]
     names = _chosen(channels, list(series.channels), all_changing)
     changing, when, title = [held for held in names if held in all_changing], None, name

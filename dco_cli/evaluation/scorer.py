@@ -9,13 +9,16 @@ import numpy as np
 from dco_cli.data.dataset import DataSet
 from dco_cli.data.splits import Split
 from dco_cli.data.truth import truth_positions
-from dco_cli.evaluation.baselines import Climatology, LocalRegression
+from dco_cli.evaluation.baselines import LocalRegression
+from dco_cli.evaluation.climatology import Climatology
 from dco_cli.evaluation.scores import forecast_terms
 from dco_cli.geometry.blocks import block_length, blocks
+from dco_cli.geometry.grid import Grid
 from dco_cli.geometry.regrid import regrid
-from dco_cli.geometry.stencil import CUBIC, LINEAR
+from dco_cli.geometry.stencil import CUBIC, LINEAR, Kernel
 from dco_cli.progress import log, track
-from dco_cli.runs import Places, Run
+from dco_cli.runs import Run
+from dco_cli.seasons import format_season
 from dco_cli.times import format_duration, format_span
 
 BASELINES = ("persistence", "climatology", "linear regression")
@@ -39,11 +42,22 @@ class Scorer:
     def valid_times(self, lead: timedelta) -> str:
         return format_span(self.data.times[self.windows[lead][:, 2]])
 
+    @property
+    def season_caveat(self) -> str:
+        """Why there is no ACC, if some forecasts hold in a season that the training period lacks. Or nothing."""
+        valid = self.data.times[np.concatenate([windows[:, 2] for windows in self.windows.values()])]
+        if self._climatology.knows_season(valid).all():
+            return ""
+        return (
+            f"The training period saw only {format_season(self._climatology.seen_days)}, and these forecasts reach "
+            "into another season. The climatology is a poor baseline there, and no ACC can be taken from it."
+        )
+
     def run_terms(self, run: Run, leads: Sequence[timedelta]) -> dict[timedelta, Terms]:
         """Labelled "" and by the keys of `INTERPOLATIONS`. One pass from each initial time serves all leads."""
         data, truth = self.data, self.truth
         grids = [(truth.grid, {"": LINEAR})] + [(data.grid, INTERPOLATIONS)] * (not truth.grid.matches(data.grid))
-        asked = [(grid, kernels, Places(run.model, *grid.points())) for grid, kernels in grids]
+        asked = [(grid, kernels, run.places_on(grid)) for grid, kernels in grids]
         pairs = np.unique(np.concatenate([self.windows[lead][:, :2] for lead in leads]), axis=0)
         parts: dict[timedelta, list[Terms]] = defaultdict(list)
         with track(f"Scoring {run.name}", len(pairs)) as advance:
@@ -53,7 +67,7 @@ class Scorer:
                         valid = times[local[:, 1]] + np.timedelta64(lead, "s")
                         if (scored := np.isin(valid, data.times[self.windows[lead][:, 2]])).any():
                             maps = values[scored].reshape(scored.sum(), -1, *grid.shape)
-                            forecasts = {key: regrid(maps, grid, truth.grid, held) for key, held in kernels.items()}
+                            forecasts = {key: self._on_truth(maps, grid, held) for key, held in kernels.items()}
                             parts[lead].append(self._terms(forecasts, valid[scored]))
                 advance(len(local))
         return {lead: _joined(parts[lead]) for lead in leads}
@@ -68,11 +82,14 @@ class Scorer:
         with track(f"Scoring baselines at {format_duration(lead)}", len(self.windows[lead])) as advance:
             for times, fields, local in self._blocks(data.manifest.changing_names, self.windows[lead]):
                 valid = times[local[:, 2]]
-                forecasts = [regrid(fields[:, columns][local[:, 1]], data.grid, truth.grid), self._climatology(valid)]
-                forecasts += [regrid(regression(times, fields, local), data.grid, truth.grid)] if regression else []
+                forecasts = [self._on_truth(fields[:, columns][local[:, 1]], data.grid), self._climatology(valid)]
+                forecasts += [self._on_truth(regression(times, fields, local), data.grid)] if regression else []
                 parts.append(self._terms(dict(zip(BASELINES, forecasts, strict=False)), valid))
                 advance(len(local))
         return _joined(parts)
+
+    def _on_truth(self, targets: np.ndarray, grid: Grid, kernel: Kernel = LINEAR) -> np.ndarray:
+        return regrid(targets, grid, self.truth.grid, kernel, are_vectors=self.data.manifest.vector_targets)
 
     def _blocks(self, names: list[str], windows: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
         for block in blocks(len(windows), block_length(4 * len(self.data.manifest.targets), self.truth.grid)):
@@ -81,6 +98,8 @@ class Scorer:
     def _terms(self, forecasts: dict[str, np.ndarray], valid: np.ndarray) -> Terms:
         observed = self.truth.read(self.data.manifest.targets, np.searchsorted(self.truth.times, valid))
         climate = self._climatology(valid)
+        # Anomalies from another season's climate are mostly the change of season, which any forecast gets right.
+        climate[~self._climatology.knows_season(valid)] = np.nan
         return {key: forecast_terms(values, observed, climate, self.truth.grid) for key, values in forecasts.items()}
 
 

@@ -22,7 +22,7 @@ def forecast_terms(forecast: np.ndarray, truth: np.ndarray, climate: np.ndarray,
 
 
 def summarise(terms: np.ndarray, std: np.ndarray) -> dict[str, np.ndarray]:
-    """The scores of `DEFINITIONS`, each by channel. The climatology's own ACC is undefined: NaN."""
+    """The scores of `DEFINITIONS`, each by channel. ACC is NaN for the climatology, and where it is unknown."""
     squares, errors, correlations = np.moveaxis(terms, -1, 0)
     return {
         "rmse": np.sqrt(squares.mean(0)),

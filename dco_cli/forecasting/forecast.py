@@ -12,6 +12,7 @@ import xarray as xr
 
 from dco_cli.data.checks import MissingValuesError
 from dco_cli.data.files import Files
+from dco_cli.data.naming import Renames
 from dco_cli.data.series import Overlap, Series, open_series
 from dco_cli.disk import format_bytes, require_room
 from dco_cli.errors import DcoError, listing
@@ -21,6 +22,7 @@ from dco_cli.forecasting.initial_times import initial_times
 from dco_cli.forecasting.output import check_output, forecast_dataset, write_forecast
 from dco_cli.geometry.blocks import BLOCK_BYTES, block_length, blocks
 from dco_cli.manifests import DataManifest
+from dco_cli.plausibility import require_like_training, season_caveat
 from dco_cli.progress import log, track
 from dco_cli.runs import Places, Run
 from dco_cli.sizes import MAX_TIME_BYTES
@@ -40,6 +42,7 @@ class ForecastOptions(TypedDict, total=False):
     detail: bool
     member: str | int | None
     overlap: Overlap | None
+    rename: Renames | None
     device: str
     workdir: Location | None
 
@@ -63,7 +66,8 @@ def forecast(files: Files, *, output: Location | None = None, **options: Unpack[
             f"The {len(leads)} leads from one time would take {format_bytes(time_bytes)} of memory, past the limit of "
             f"{format_bytes(MAX_TIME_BYTES)}. Ask for fewer at once, or for a coarser grid."
         )
-    with open_series(files, options.get("member"), options.get("overlap")) as series:
+    member, overlap, rename = options.get("member"), options.get("overlap"), options.get("rename")
+    with open_series(files, member, overlap, rename=rename, wanted=data.changing_inputs) as series:
         series.require_readable(data.changing_inputs)
         times = initial_times(series, data, options.get("time", "latest"))
         states = np.union1d(times - np.timedelta64(data.step, "s"), times)
@@ -102,6 +106,8 @@ def _parts(
     data = run.manifest.data
     channels = data.channels(data.changing_inputs)
     places = Places(run.model, where.lat_deg, where.lon_deg, where.elevation_m)
+    if caveat := season_caveat(run.manifest, times):
+        log.warning(caveat)
     with track("Forecasting", len(times)) as advance:
         for block in blocks(len(times), min(block_length(len(channels), data.grid), most_times)):
             dates, pairs = np.unique(times[block, None] - np.array([data.step, 0], "m8[s]"), return_inverse=True)
@@ -109,11 +115,11 @@ def _parts(
                 fields = series.read(channels, dates, data.grid)
             except MissingValuesError as error:
                 raise DcoError(f"{error} Fill them in, or choose another --time.") from None
+            require_like_training(run.manifest, dates, fields)
             values = np.empty((len(times[block]), len(leads), len(data.targets), places.count), np.float32)
             for index, held in enumerate(run.predict(dates, fields, pairs.reshape(-1, 2), places, leads)):
                 values[:, index] = held
             if detail and detail.grids:
                 detail.add_to(values, times[block], leads)
-                np.maximum(values, run.model.floors.cpu().numpy(), out=values)
-            yield forecast_dataset(values, times[block], leads, where, run, series.origin)
+            yield forecast_dataset(values, times[block], leads, where, run, series.origin, caveat)
             advance(len(values))

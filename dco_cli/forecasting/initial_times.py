@@ -4,7 +4,7 @@ from datetime import datetime
 
 import numpy as np
 
-from dco_cli.data.series import Series
+from dco_cli.data.series import RENAME_ADVICE, Series
 from dco_cli.errors import DcoError, listing
 from dco_cli.manifests import DataManifest
 from dco_cli.progress import log
@@ -46,6 +46,7 @@ def initial_times(series: Series, data: DataManifest, choice: str | datetime) ->
         raise DcoError(
             f"The input lacks {'; '.join(faults)}. The run needs its inputs at two times, "
             f"{format_duration(data.step)} apart. {offer}. `dco inspect` says what a file holds and a run needs."
+            + (f" {RENAME_ADVICE}" if absent else "")
         )
     if word == "latest":
         if chosen[-1] < held[-1]:

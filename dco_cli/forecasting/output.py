@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from dco_cli.data.files import is_zarr
+from dco_cli.data.files import DECODER_LOCK, is_zarr
 from dco_cli.data.series import FORECAST_MARK
 from dco_cli.data.store import STORE
 from dco_cli.disk import netcdf_writing
@@ -26,9 +26,15 @@ _TIME_ENCODING = {"units": "hours since 1970-01-01", "calendar": "proleptic_greg
 
 
 def forecast_dataset(
-    values: np.ndarray, times: np.ndarray, leads: list[timedelta], where: Destination, run: Run, origin: str
+    values: np.ndarray,
+    times: np.ndarray,
+    leads: list[timedelta],
+    where: Destination,
+    run: Run,
+    origin: str,
+    caveat: str,
 ) -> xr.Dataset:
-    """From (times, leads, targets, points). `origin` is the input's."""
+    """From (times, leads, targets, points). `origin` is the input's, and `caveat` any reason to doubt the forecast."""
     data, lead = run.manifest.data, np.array(leads, "timedelta64[s]")
     dims = ("time", "prediction_timedelta", *where.sizes)
     fields = {
@@ -59,6 +65,8 @@ def forecast_dataset(
         "input_data": origin,
         FORECAST_MARK: data.fingerprint,
     }
+    if caveat:
+        attrs["caveat"] = caveat
     dataset = xr.Dataset(fields, coords | where.coords, attrs)
     for coordinate in dataset.coords.values():
         coordinate.encoding["_FillValue"] = None
@@ -94,23 +102,32 @@ def write_forecast(parts: Iterator[xr.Dataset], path: Path) -> Path:
 
 def _write_netcdf(parts: Iterator[xr.Dataset], path: Path) -> None:
     # xarray cannot append along a dimension of a NetCDF file, so later blocks go through netCDF4.
-    with netcdf_writing():
-        next(parts).to_netcdf(path, engine="netcdf4", unlimited_dims=["time"])
-        for part in parts:
-            with netCDF4.Dataset(path, "a") as file:
-                start = len(file.dimensions["time"])
-                for name, variable in part.variables.items():
-                    if "time" in variable.dims:
-                        file[str(name)][start:] = xr.conventions.encode_cf_variable(variable).values
+    for index, part in enumerate(parts):
+        with DECODER_LOCK, netcdf_writing():
+            if index == 0:
+                part.to_netcdf(path, engine="netcdf4", unlimited_dims=["time"])
+            else:
+                _append(part, path)
+
+
+def _append(part: xr.Dataset, path: Path) -> None:
+    with netCDF4.Dataset(path, "a") as file:
+        start = len(file.dimensions["time"])
+        for name, variable in part.variables.items():
+            if "time" in variable.dims:
+                file[str(name)][start:] = xr.conventions.encode_cf_variable(variable).values
 
 
 def write_csv(parts: Iterable[xr.Dataset], file: TextIO) -> None:
-    """One row for each initial time, lead and point."""
+    """One row for each initial time, lead and point. A caveat gets a last column, as CSV has no attributes."""
     for index, part in enumerate(parts):
         table = part.to_dataframe(["time", "prediction_timedelta", "point"]).reset_index()
         table["lead_hours"] = table["prediction_timedelta"] / pd.Timedelta(hours=1)
         table["name"] = as_text(table["name"])
         place = [column for column in ("name", "latitude", "longitude", "elevation") if column in part.coords]
         columns = [*place, "time", "lead_hours", "valid_time", *part.data_vars]
+        if "caveat" in part.attrs:
+            table["caveat"] = part.attrs["caveat"]
+            columns.append("caveat")
         header = index == 0 and as_text(pd.Series(columns)).tolist()
         table[columns].to_csv(file, header=header, index=False, date_format="%Y-%m-%dT%H:%M", lineterminator="\n")

@@ -1,6 +1,6 @@
 """Bilinear regridding, the same for `prepare` and `forecast`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import TYPE_CHECKING
 
@@ -8,6 +8,7 @@ import numpy as np
 
 from dco_cli.geometry.blocks import blocks
 from dco_cli.geometry.grid import Grid
+from dco_cli.geometry.poles import pole_weights, vector_correction
 from dco_cli.geometry.stencil import LINEAR, Kernel, stencil
 
 if TYPE_CHECKING:
@@ -20,27 +21,51 @@ Screen = Callable[[np.ndarray], np.ndarray]
 
 
 def regrid(
-    values: np.ndarray, source: Grid, target: Grid, kernel: Kernel = LINEAR, screen: Screen = np.asarray
+    values: np.ndarray,
+    source: Grid,
+    target: Grid,
+    kernel: Kernel = LINEAR,
+    screen: Screen = np.asarray,
+    are_vectors: Sequence[bool] = (),
 ) -> np.ndarray:
     """Take (..., rows, columns) on `source`, which must cover `target`, to float32 on `target`.
 
-    The source's points that count, (..., points), pass through `screen` before they are blended.
+    The source's points that count, (..., points), pass through `screen` before they are blended. `are_vectors` says
+    which channels, along the axis before the rows, are components of a wind.
     """
     points = values.reshape(*values.shape[:-2], source.size)
     if source.matches(target):
         return screen(points).reshape(values.shape).astype(np.float32, copy=False)
     needed, matrix = _weights(source, target, kernel)
     mapped = screen(points.take(needed, -1)).reshape(-1, len(needed)) @ matrix
-    return mapped.astype(np.float32, order="C").reshape(*values.shape[:-2], *target.shape)
+    mapped = mapped.astype(np.float32, order="C").reshape(*values.shape[:-2], *target.shape)
+
+    cap_rows = np.flatnonzero(sum(pole_weights(source, target.lat)))
+    if len(cap_rows):
+        caps = Grid.of(target.lat[cap_rows], target.lon)
+        for channel in np.flatnonzero(are_vectors):
+            correction = vector_correction(values[..., channel, [0, -1], :], source, *caps.points())
+            mapped[..., channel, cap_rows, :] += correction.reshape(*values.shape[:-3], *caps.shape)
+    return mapped
 
 
-def interpolate(values: np.ndarray, grid: Grid, lat_deg: np.ndarray, lon_deg: np.ndarray, kernel: Kernel) -> np.ndarray:
-    """(..., rows, columns) to (..., points), a block at a time and with no matrix kept."""
-    table = np.concatenate([values.reshape(*values.shape[:-2], -1), values[..., [0, -1], :].mean(-1)], -1)
-    stencils = (stencil(grid, lat_deg[part], lon_deg[part], kernel) for part in blocks(len(lat_deg), _POINTS_AT_ONCE))
-    return np.concatenate(
-        [(table[..., slots] * weights).sum(-1, where=weights != 0) for slots, weights in stencils], -1
-    )
+def interpolate(
+    values: np.ndarray, grid: Grid, lat_deg: np.ndarray, lon_deg: np.ndarray, kernel: Kernel, is_vector: bool = False
+) -> np.ndarray:
+    """(..., rows, columns) to (..., points), a block at a time and with no matrix kept.
+
+    `is_vector` says that the values are a component of a wind.
+    """
+    outer_rows = values[..., [0, -1], :]
+    table = np.concatenate([values.reshape(*values.shape[:-2], -1), outer_rows.mean(-1)], -1)
+    parts = []
+    for block in blocks(len(lat_deg), _POINTS_AT_ONCE):
+        slots, weights = stencil(grid, lat_deg[block], lon_deg[block], kernel)
+        part = (table[..., slots] * weights).sum(-1, where=weights != 0)
+        if is_vector:
+            part += vector_correction(outer_rows, grid, lat_deg[block], lon_deg[block])
+        parts.append(part)
+    return np.concatenate(parts, -1)
 
 
 @lru_cache(maxsize=8)

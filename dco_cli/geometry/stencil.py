@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dco_cli.geometry.grid import TOLERANCE_DEG, Grid
+from dco_cli.geometry.grid import Grid
+from dco_cli.geometry.poles import pole_weights
 
 
 class Kernel(NamedTuple):
@@ -42,9 +43,7 @@ def stencil(
     columns = columns % width if grid.wraps else columns.clip(0, width - 1)
 
     # Past the last ring of points the pole takes over, so that all meridians meet in one value.
-    rings = grid.lat[np.abs(grid.lat) < 90 - TOLERANCE_DEG].tolist() or [0.0]
-    south = grid.poles[0] * np.interp(lat_deg, [-90, rings[0]], [1, 0])
-    north = grid.poles[1] * np.interp(lat_deg, [rings[-1], 90], [0, 1])
+    south, north = pole_weights(grid, lat_deg)
     row_weights *= (1 - south - north)[:, None]
 
     slots = (rows[:, :, None] * width + columns[:, None, :]).reshape(len(rows), -1)

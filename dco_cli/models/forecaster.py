@@ -16,8 +16,8 @@ from dco_cli.models.registry import operator_class
 from dco_cli.models.symmetry import MIRRORED, Turns, parity, sign_table
 from dco_cli.models.task import States, Task
 from dco_cli.models.views import Viewer
+from dco_cli.seeding import seeded
 from dco_cli.sizes import MAX_PARAMETERS
-from dco_cli.variables import identify
 
 
 class Encoded(NamedTuple):
@@ -36,7 +36,8 @@ class Forecaster(nn.Module):
     target_mean: Tensor
     output_scales: Tensor
     leads_s: Tensor
-    floors: Tensor
+    lower_bounds: Tensor
+    upper_bounds: Tensor
     map_signs: Tensor
     target_signs: Tensor
     mirrored: Tensor
@@ -52,12 +53,13 @@ class Forecaster(nn.Module):
         self.sources = [changing.index(name) if name in changing else None for name in task.targets]
         self.register_buffer("target_mean", torch.zeros(len(task.targets), 1))
         self.register_buffer("output_scales", torch.ones(len(task.leads_s), len(task.targets), 1))
-        humid = [(quantity := identify(name)[0]) and quantity.name in ("q", "r") for name in task.targets]
+        bounds = torch.tensor([spec.bounds for spec in task.target_specs])
         fixed = {
             "leads_s": torch.tensor(task.leads_s, dtype=torch.float64),
-            "floors": torch.tensor([[0.0 if held else -torch.inf] for held in humid]),
+            "lower_bounds": bounds[:, :1],
+            "upper_bounds": bounds[:, 1:],
             "map_signs": sign_table(held.parity for held in self.viewer.maps),
-            "target_signs": sign_table(map(parity, task.targets))[..., None],
+            "target_signs": sign_table(map(parity, task.target_specs))[..., None],
             "mirrored": torch.tensor([MIRRORED]),
         }
         for name, tensor in fixed.items():
@@ -95,7 +97,7 @@ class Forecaster(nn.Module):
         return Encoded(latents, slot_table(torch.stack(base, 1)), states.seconds)
 
     def decode(self, encoded: Encoded, queries: Queries) -> Tensor:
-        """Physical (batch, targets, queries)."""
+        """Physical (batch, targets, queries). Outside training, each target is held within its bounds."""
         scale = self.output_scale(encoded.seconds) / len(encoded.latents)
         values = scale.new_zeros(()) if encoded.base is None else queries.interpolation.interpolate(encoded.base)
         for latent, turn in encoded.latents:
@@ -106,7 +108,7 @@ class Forecaster(nn.Module):
         if self.ground:
             values = values + self.ground.offset(encoded.seconds[:, 2], queries)
         values = values + self.target_mean
-        return values if self.training else values.maximum(self.floors)
+        return values if self.training else values.clamp(self.lower_bounds, self.upper_bounds)
 
     def forward(self, states: States, queries: Queries, turn: Tensor | None = None) -> Tensor:
         return self.decode(self.encode(states, turn), queries)
@@ -118,7 +120,7 @@ class Forecaster(nn.Module):
 
 def count_parameters(run: RunManifest) -> int:
     """Without allocating them, so that a model too large is refused at once."""
-    with torch.device("meta"):
+    with seeded(0), torch.device("meta"):
         count = sum(parameter.numel() for parameter in Forecaster(run.config.model, Task.of(run)).parameters())
     if count > MAX_PARAMETERS:
         raise DcoError(

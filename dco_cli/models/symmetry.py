@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from dco_cli.geometry.grid import TOLERANCE_DEG, Grid
 from dco_cli.models.queries import Queries
-from dco_cli.variables import identify
+from dco_cli.spec import ChannelSpec
 
 MIRRORED, REVERSED = 1, 2
 # Which of the two turns change a quantity's sign.
@@ -25,9 +25,8 @@ def is_symmetric(grid: Grid) -> bool:
     return grid.wraps and bool(max(np.ptp(gaps), np.abs(grid.lat + grid.lat[::-1]).max()) <= 2 * TOLERANCE_DEG)
 
 
-def parity(channel: str) -> int:
-    quantity = identify(channel)[0]
-    return ODD if quantity and quantity.standard_name == "northward_wind" else EVEN
+def parity(channel: ChannelSpec) -> int:
+    return ODD if channel.parity == "odd" else EVEN
 
 
 def sign_table(parities: Iterable[int]) -> Tensor:

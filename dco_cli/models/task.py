@@ -7,6 +7,7 @@ from torch import Tensor
 
 from dco_cli.geometry.grid import Grid
 from dco_cli.manifests import RunManifest
+from dco_cli.spec import ChannelSpec, ModelSpec
 
 
 @dataclass(frozen=True)
@@ -16,6 +17,7 @@ class Task:
     static: tuple[str, ...]
     targets: tuple[str, ...]
     leads_s: tuple[float, ...]
+    spec: ModelSpec
     truth_grid: Grid | None = None
     truth_static: tuple[str, ...] = ()
 
@@ -28,9 +30,14 @@ class Task:
             tuple(data.static_inputs),
             tuple(data.targets),
             tuple(lead.total_seconds() for lead in run.leads),
+            run.spec,
             truth.grid if truth else None,
             tuple(name for name in truth.static_inputs if name != "lat2d") if truth else (),
         )
+
+    @property
+    def target_specs(self) -> list[ChannelSpec]:
+        return [self.spec.channel(name) for name in self.targets]
 
 
 class States(NamedTuple):

@@ -18,7 +18,6 @@ from dco_cli.models.sphere import Halo
 from dco_cli.models.sun import day_angle, sun_height
 from dco_cli.models.symmetry import EVEN, MIRRORED, REVERSED, parity
 from dco_cli.models.task import States, Task
-from dco_cli.variables import identify
 
 # IMFs jump by a tenth or more under noise far below the data's precision. Kept faint, they cannot shake
 # the forecast, and the network can still amplify what it finds reliable in them.
@@ -70,13 +69,12 @@ class Viewer(nn.Module):
         task, modes = self.task, range(1, self.modes + 1)
 
         def of(channels: Iterable[str], *kinds: str, turned_by: int = EVEN) -> list[Map]:
-            return [Map(f"{name} {kind}", parity(name) ^ turned_by) for name in channels for kind in kinds]
+            specs = map(task.spec.channel, channels)
+            return [Map(f"{spec.name} {kind}", parity(spec) ^ turned_by) for spec in specs for kind in kinds]
 
         shared = of(task.static, "static") + [Map("lead")] * (len(task.leads_s) > 1)
         if self.config.states == "apart":
             return of(task.changing, *(f"mode {n}" for n in modes)) + of(task.changing, "level") + shared
-        # An unknown variable may change sign in the mirror, so the network is then told which side it is on.
-        is_known = all(identify(name)[0] for name in task.changing + task.targets)
         return [
             *(held for kind in ("level", "tendency", "detail") for held in of(task.changing, kind)),
             *(held for when in ("old", "new") for held in of(task.changing, *(f"{when} mode {n}" for n in modes))),
@@ -86,7 +84,7 @@ class Viewer(nn.Module):
             *(Map(f"clock {n}", REVERSED * (n % 2)) for n in range(4)),
             *(Map(f"sun {n}") for n in range(3)),
             *(Map("north", MIRRORED), Map("hemisphere", MIRRORED), Map("cos latitude"), Map("east")),
-            *(Map("forwards", REVERSED), Map("unmirrored", EVEN if is_known else MIRRORED)),
+            *(Map("forwards", REVERSED), Map("unmirrored", MIRRORED if task.spec.is_told_of_mirror else EVEN)),
             *shared,
         ]
 

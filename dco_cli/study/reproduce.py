@@ -6,6 +6,7 @@ from os import PathLike
 from pathlib import Path
 
 from dco_cli.data.dataset import DataSet
+from dco_cli.data.naming import Renames
 from dco_cli.data.splits import PERIOD_NAMES
 from dco_cli.devices import choose_device
 from dco_cli.errors import DcoError, listing
@@ -27,6 +28,7 @@ def reproduce(
     data: Location | None = None,
     *,
     truth: Location | Sequence[Location] | None = None,
+    rename: Renames | None = None,
     minutes: float = 60,
     seeds: int = 1,
     only: Words | None = None,
@@ -49,7 +51,7 @@ def reproduce(
         raise DcoError(f"--minutes must be above 0 and up to 10 million, and --seeds from 1 to {MAX_SEEDS}.")
     hardware = choose_device(device)
     space, dataset, notes = Workspace(workdir), DataSet.find(data, workdir), []
-    truths = Truths(dataset, [truth] if isinstance(truth, str | PathLike) else truth or [], space)
+    truths = Truths(dataset, [truth] if isinstance(truth, str | PathLike) else truth or [], space, rename)
     keys, chosen_models = _among(only, PARTS, "--only"), _among(models, list(MODELS), "--models")
     for model in MODELS if models is None else ():
         if (extra := operator_class(model).extra) and not has_extra(extra):

@@ -9,6 +9,7 @@ import numpy as np
 
 from dco_cli.data.dataset import DataSet
 from dco_cli.data.files import Files
+from dco_cli.data.naming import Renames, parse_renames
 from dco_cli.data.prepare import prepare
 from dco_cli.data.series import open_series
 from dco_cli.data.splits import PERIOD_NAMES
@@ -24,36 +25,47 @@ from dco_cli.workspace import MANIFEST, Location, Workspace, as_path
 _SAMPLED_TIMES = 16
 
 
+class _Recipe(NamedTuple):
+    """How to prepare a data set."""
+
+    files: Files
+    scale: str
+    renames: dict[str, str]
+
+
 class _Source(NamedTuple):
     truth: Truth
     identity: str  # tells it from any other
-    made_from: DataSet | tuple[Files, str]  # itself, or the files to make it from and their scale
+    made_from: DataSet | _Recipe
 
 
 class Truths:
     """From data sets' names or folders, and from files. What must be prepared goes in the study's folder."""
 
-    def __init__(self, data: DataSet, given: Sequence[Location], space: Workspace) -> None:
-        self._data = data
+    def __init__(self, data: DataSet, given: Sequence[Location], space: Workspace, rename: Renames | None) -> None:
+        """`rename` is for those of `given` that are files."""
+        self._data, self._renames = data, parse_renames(rename)
         names = {path.name for path in space.data.finished()}
         stored = [item for item in given if item in names or (as_path(item) / MANIFEST).is_file()]
         sets = (DataSet(space.data.find(item)) for item in stored)
         sources = [_Source(Truth.of(held), held.manifest.fingerprint, held) for held in sets]
         if files := [item for item in given if item not in stored]:
             sources.append(self._from_files(files))
+        elif self._renames:
+            raise DcoError("--rename applies to --truth files, and none is given.")
         self._sources = {source.truth.grid.spacing_deg: source for source in sources}
         if any(spacing > 0.95 * data.grid.spacing_deg for spacing in self._sources):
             raise DcoError(f"--truth must be finer than the data set's {data.grid.spacing_deg:g} degrees.")
         medium = SCALES_DEG["medium"]
         if self._sources and max(self._sources) < medium and data.grid.matches(Grid.regular(SCALES_DEG["small"])):
             truth, _, finer = self._source("medium")
-            fields = finer.path / STORE if isinstance(finer, DataSet) else finer[0]
+            recipe = _Recipe(finer.path / STORE, "native", {}) if isinstance(finer, DataSet) else finer
             truth = truth._replace(grid=Grid.regular(medium, truth.grid))
-            self._sources[medium] = _Source(truth, f"{medium:g}deg", (fields, "medium"))
+            self._sources[medium] = _Source(truth, f"{medium:g}deg", recipe._replace(scale="medium"))
 
     def _from_files(self, files: list[Location]) -> _Source:
         targets, large = self._data.manifest.targets, SCALES_DEG["large"]
-        with open_series(files) as series:
+        with open_series(files, rename=self._renames, wanted=targets) as series:
             if missing := [name for name in targets if not len(series.times(name))]:
                 raise DcoError(f"The --truth files lack {listing(missing)}.")
             grid, times = next(iter(series.grids(targets[0]))), series.shared_times(targets)
@@ -64,7 +76,7 @@ class Truths:
             sample = spread(np.intersect1d(times, self._data.times), _SAMPLED_TIMES)
             values = series.read(channels, sample, grid, allow_nan=True).tobytes() if len(sample) else b""
         truth = Truth(listing(files, 3), channels, grid, times)
-        return _Source(truth, hashlib.sha256(values).hexdigest()[:16], (files, scale))
+        return _Source(truth, hashlib.sha256(values).hexdigest()[:16], _Recipe(files, scale, self._renames))
 
     def require_fit(self, part: Part) -> None:
         if part.scale != "small":
@@ -86,10 +98,10 @@ class Truths:
         source = self._data if scale == "small" else self._source(scale).made_from
         if isinstance(source, DataSet):
             return source
-        (files, name), manifest = source, self._data.manifest
+        (files, name, renames), manifest = source, self._data.manifest
         if not (path := Workspace(study).data.path(name)).exists():
             log.info(f"Preparing the truth at the {name} scale.")
-            with open_series(files) as series:
+            with open_series(files, rename=renames) as series:
                 static = [channel for channel in ("orography", "lsm") if channel in series.channels]
             prepare(
                 files,
@@ -97,6 +109,7 @@ class Truths:
                 name=name,
                 inputs=manifest.targets + static,
                 step=manifest.step,
+                rename=renames,
                 workdir=study,
                 val_from=manifest.val_from,
                 test_from=manifest.test_from,

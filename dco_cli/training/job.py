@@ -10,6 +10,7 @@ from pathlib import Path
 import torch
 
 from dco_cli.data.dataset import DataSet
+from dco_cli.data.files import DECODER_LOCK
 from dco_cli.devices import bfloat16_is_fast
 from dco_cli.disk import netcdf_writing, reading, require_room
 from dco_cli.errors import DcoError
@@ -18,6 +19,7 @@ from dco_cli.models.forecaster import Forecaster
 from dco_cli.models.task import Task
 from dco_cli.progress import log
 from dco_cli.runs import EXAMPLE_INPUT, WEIGHTS, Run
+from dco_cli.seeding import seeded
 from dco_cli.staging import staged
 from dco_cli.training.calibration import calibrate
 from dco_cli.training.checkpoints import CHECKPOINT, TrainingState, checkpoint_bytes, save_tensors
@@ -38,8 +40,8 @@ class DivergedError(DcoError):
 def new_state(run: RunManifest, training: Samples, device: torch.device, parent: Path | None = None) -> TrainingState:
     settings = run.config.training
     mixed = bfloat16_is_fast(device) if settings.mixed_precision is None else settings.mixed_precision
-    torch.manual_seed(settings.seed)
-    model = Forecaster(run.config.model, Task.of(run), mixed)
+    with seeded(settings.seed):
+        model = Forecaster(run.config.model, Task.of(run), mixed)
     if parent:
         inherit(model, Run(parent, "cpu").model, parent.name)
     calibrate(model, training)
@@ -114,7 +116,7 @@ class Job:
         with self.manifest.data.staying_at(self.data), reading(str(self.data)):
             fields = validation.data.to_xarray()[self.manifest.data.changing_inputs]
             example = fields.isel(time=validation.windows[-1, :2]).drop_encoding().load()
-        with staged(self.folder / EXAMPLE_INPUT) as aside, netcdf_writing():
+        with staged(self.folder / EXAMPLE_INPUT) as aside, DECODER_LOCK, netcdf_writing():
             example.to_netcdf(aside, engine="netcdf4")
 
     def _finish(self, state: TrainingState, diverged: bool) -> None:

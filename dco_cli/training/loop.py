@@ -112,7 +112,8 @@ def validate(model: Forecaster, samples: Samples, places: Places, step: int) -> 
         batch = samples.batch(samples.windows[block], model.device)
         truth = batch.truth.unflatten(2, grid.shape).cpu().numpy()
         forecast = decode(model, encode(model, batch.states), places).reshape(truth.shape)
-        persistence = regrid(samples.targets(samples.windows[block, 1]), model.task.grid, grid)
+        current = samples.targets(samples.windows[block, 1])
+        persistence = regrid(current, model.task.grid, grid, are_vectors=samples.data.manifest.vector_targets)
         errors = [grid.mean_square(values - truth) for values in (forecast, persistence)]
         squares.append([*errors, errors[0] / model.output_scale(batch.seconds)[..., 0].cpu().double().numpy() ** 2])
     ours, persisted, losses = np.concatenate(squares, 1).mean(1)

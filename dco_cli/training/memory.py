@@ -9,6 +9,7 @@ from torch import Tensor
 from dco_cli.disk import format_bytes
 from dco_cli.errors import DcoError
 from dco_cli.models.forecaster import Forecaster
+from dco_cli.seeding import seeded
 from dco_cli.training.samples import Samples
 
 _COPIES = 3  # of each weight, held all through a step: its average, the best of those, and at least one moment
@@ -38,6 +39,6 @@ def _kept_bytes(model: Forecaster, samples: Samples, count: int) -> int:
             total += storage.nbytes()
 
     batch = samples.batch(samples.windows[[0] * count], model.device)
-    with torch.autograd.graph.saved_tensors_hooks(tally, lambda _: torch.empty(0)):
+    with seeded(0), torch.autograd.graph.saved_tensors_hooks(tally, lambda _: torch.empty(0)):
         model(batch.states, model.queries(*model.task.grid.points()), model.mirrored if model.config.mirror else None)
     return total

@@ -1,6 +1,8 @@
 """One step of training. On a card nothing in it waits for a result, and it is replayed as one CUDA graph."""
 
+import inspect
 from collections import deque
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -8,6 +10,7 @@ from torch.nn.parallel import DistributedDataParallel
 
 from dco_cli.config import Config
 from dco_cli.geometry.grid import Grid
+from dco_cli.seeding import seeded
 from dco_cli.training.checkpoints import TrainingState
 from dco_cli.training.samples import Batch
 from dco_cli.training.team import Team
@@ -20,6 +23,13 @@ _MOST_AHEAD = 8  # steps that the host may queue, so that its clock stays that o
 def weighted_mse(errors: Tensor, weights: Tensor) -> Tensor:
     """Equation 4, for errors (batch, targets, points) and each point's latitude weight."""
     return (errors.square() * weights).mean()
+
+
+def _data_parallel(model: nn.Module) -> nn.Module:
+    """Every process works out the same buffers, so none is sent at each step. PyTorch 2.13 renamed that option."""
+    has_new_name = "forward_sync_buffers" in inspect.signature(DistributedDataParallel).parameters
+    options: dict[str, Any] = {"forward_sync_buffers" if has_new_name else "broadcast_buffers": False}
+    return DistributedDataParallel(model, gradient_as_bucket_view=True, **options)
 
 
 class Stepper:
@@ -35,7 +45,7 @@ class Stepper:
         self._averages: list[Tensor] = list(state.average.parameters())
         self._forward: nn.Module = model
         if team.is_distributed:
-            self._forward = DistributedDataParallel(model, broadcast_buffers=False, gradient_as_bucket_view=True)
+            self._forward = _data_parallel(model)
         if config.training.launch == "compiled" and team.device.type == "cuda":
             model.compile(dynamic=False)
         is_graphed = team.device.type == "cuda" and config.training.launch != "eager" and not team.is_distributed
@@ -47,12 +57,12 @@ class Stepper:
     def __call__(self, batch: Batch, turn: int, learning_rate: float) -> Tensor:
         """The loss."""
         step, device = self._state.history.step, self._team.device
-        # Seeding each step makes dropout and sampling the same after a resumption.
-        torch.manual_seed((self._seed * 1_000_003 + step) * self._team.size + self._team.rank)
         self._state.set_learning_rate(learning_rate)
         if self._turn is not None:
             self._turn.fill_(turn)
-        loss = self._learn(batch) if self._stream is None else self._replay(batch, self._stream)
+        # Seeding each step makes dropout and sampling the same after a resumption.
+        with seeded((self._seed * 1_000_003 + step) * self._team.size + self._team.rank, device):
+            loss = self._learn(batch) if self._stream is None else self._replay(batch, self._stream)
         # The average reaches back over about the last tenth of the steps so far.
         with torch.no_grad():
             torch._foreach_lerp_(self._averages, self._parameters, 10 / (step + 10))

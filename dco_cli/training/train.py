@@ -20,6 +20,7 @@ from dco_cli.models.forecaster import count_parameters
 from dco_cli.progress import log
 from dco_cli.staging import discard, move_into_place
 from dco_cli.times import Leads, format_duration, parse_leads
+from dco_cli.training.channels import model_spec, training_weather
 from dco_cli.training.checkpoints import CHECKPOINT
 from dco_cli.training.inheritance import inherited_settings
 from dco_cli.training.job import Job
@@ -111,9 +112,8 @@ def _follow(team: Team) -> Path:
 
 
 def _work(job: Job, team: Team) -> None:
-    cards = [team.device] if team.device.type == "cuda" else []
     try:
-        with torch.random.fork_rng(cards), torch.cuda.device(cards[0] if cards else -1):
+        with torch.cuda.device(team.device if team.device.type == "cuda" else -1):
             job.carry_out(team)
     except (KeyboardInterrupt, OSError, WriteError):
         if (job.folder / CHECKPOINT).exists():
@@ -136,6 +136,8 @@ def new_manifest(
     if truth:
         Truth.of(truth).require_fit(data, np.concatenate(training + validation), to_learn=True)
     earlier = RunManifest.load(parent) if parent else None
+    config = complete(chosen, data, len(training[0]), truth is not None, team)
+    weather = training_weather(data)
     manifest = RunManifest(
         data_name=data.name,
         data=data.manifest,
@@ -144,7 +146,9 @@ def new_manifest(
         leads=leads,
         init=parent.name if parent else None,
         init_periods=[*earlier.init_periods, (earlier.data.start, earlier.data.test_from)] if earlier else [],
-        config=complete(chosen, data, len(training[0]), truth is not None, team),
+        config=config,
+        spec=model_spec(data.manifest.changing, data.manifest.static, weather.ranges),
+        training_weather=weather,
         sifts=SIFTS,
         device=team.device.type,
     )

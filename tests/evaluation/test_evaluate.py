@@ -12,11 +12,13 @@ from scipy.spatial.distance import cosine
 import dco_cli
 from dco_cli import DcoError
 from dco_cli.data.dataset import DataSet
-from dco_cli.evaluation.baselines import Climatology, LocalRegression
+from dco_cli.evaluation.baselines import LocalRegression
 from dco_cli.evaluation.bootstrap import rmse_difference
+from dco_cli.evaluation.climatology import Climatology
 from dco_cli.evaluation.scorer import Scorer
 from dco_cli.geometry.grid import Grid
 from tests.conftest import SMALL
+from tests.training.helpers import train
 from tests.weather import GLOBE, weather
 
 
@@ -61,6 +63,36 @@ def test_the_climatology_of_a_long_series_follows_the_hour_and_the_season():
     data = DataSet(dco_cli.prepare((cycle + 0 * weather().orography).to_dataset(name="x"), scale="native"))
     climatology = Climatology(data, ["x"], np.datetime64("2003"))
     np.testing.assert_allclose(climatology(data.times[-300:])[:, 0, 0, 0], cycle[-300:], atol=0.06)
+
+
+def seasonal(val_from, test_from, end):
+    """A season of 10 K and red noise of 3 K, whose correlation from one day to the next is 0.5."""
+    times, random = pd.date_range("2001-01-01", end), np.random.default_rng(0)
+    noise = lfilter([0.75**0.5], [1, -0.5], random.normal(size=(len(times), *GLOBE.shape)), axis=0)
+    season = -10 * np.cos(2 * np.pi * times.day_of_year.values / 365.25)[:, None, None]
+    fields = weather(times=times)[["t850"]]
+    fields.t850[:] = 275 + season + 3 * noise
+    return train(dco_cli.prepare(fields, scale="native", val_from=val_from, test_from=test_from), steps=1)
+
+
+@pytest.mark.parametrize(
+    "dates", [("2001-11-15", "2001-12-01", "2002-03-01"), ("2001-07-01", "2002-01-01", "2002-07-01")]
+)
+def test_the_climatology_of_less_than_a_year_has_the_season_that_it_shows(dates):
+    scores = dco_cli.evaluate(seasonal(*dates)).squeeze()
+    assert float(scores.rmse.sel(model="climatology")) == pytest.approx(3, rel=0.05)
+    assert float(scores.acc.sel(model="persistence")) == pytest.approx(0.5, abs=0.04)
+    assert "caveat" not in scores.attrs
+
+
+def test_a_season_that_was_never_seen_gets_no_acc_and_no_wild_climatology(dco):
+    run = seasonal("2001-05-01", "2001-08-01", "2001-10-01")
+    report = json.loads(dco("evaluate", run, "--json").out)
+    assert all(row["acc"] is None and row["rmse"] > 0 for row in report["scores"])
+    assert "1 Jan to 30 Apr" in report["caveat"] and "no ACC" in dco("evaluate", run).out
+    data = DataSet.find()
+    climatology = Climatology(data, ["t850"], np.datetime64("2001-05-01"))
+    np.testing.assert_allclose(*climatology(np.array(["2001-04-30", "2001-08-01"], "M8[s]")), atol=1e-4)
 
 
 def test_the_linear_baseline_recovers_a_shift_across_the_date_line():

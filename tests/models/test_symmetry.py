@@ -8,6 +8,8 @@ from dco_cli.models.forecaster import Forecaster
 from dco_cli.models.queries import Queries, slot_table
 from dco_cli.models.symmetry import MIRRORED, REVERSED, Turns, is_symmetric, sign_table
 from dco_cli.models.task import States, Task
+from dco_cli.training.channels import model_spec
+from dco_cli.variables import QUANTITIES, Channel
 from tests.weather import GLOBE, REGION
 
 CPU = torch.device("cpu")
@@ -17,7 +19,8 @@ OFFSET = Grid.of(np.arange(-90, 91, 30), np.arange(15, 360, 30))
 def model_of(*channels):
     torch.manual_seed(0)
     config = ModelConfig(width=8, depth=2, imfs=0, mirror=True)
-    return Forecaster(config, Task(GLOBE, channels, (), channels, (21600.0,))).eval()
+    described = [QUANTITIES[name].channel() if name in QUANTITIES else Channel(name, "", name) for name in channels]
+    return Forecaster(config, Task(GLOBE, channels, (), channels, (21600.0,), model_spec(described, [], {}))).eval()
 
 
 def states_of(fields, seconds):
@@ -69,7 +72,7 @@ def test_a_turned_view_is_the_view_of_the_turned_weather_and_sun(turn):
 
 
 def test_the_network_is_told_of_the_mirror_only_when_it_cannot_know_a_variables_sign():
-    flags = [model_of(name).map_signs[MIRRORED, -1] for name in ("v850", "vorticity")]
+    flags = [model_of(name).map_signs[MIRRORED, -1] for name in ("v10", "vorticity")]
     assert flags == [1, -1]
 
 

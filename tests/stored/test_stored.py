@@ -10,15 +10,19 @@ import pytest
 import xarray as xr
 
 import dco_cli
+from dco_cli import variables
 from dco_cli.data.dataset import DataSet
 from dco_cli.manifests import RunManifest
 from dco_cli.runs import Run
+from dco_cli.variables import Quantity
 from tests.stored.make_golden_1 import STUDY
+from tests.training.helpers import train
 from tests.weather import weather
 
 HERE = Path(__file__).parent
 GOLDEN = HERE / "golden-1"
 OPTIONS = json.loads((GOLDEN / "forecasts/options.json").read_text())
+LAST_RING_DEG = 78.75
 FINISHED = [name for name in OPTIONS if name != "unfinished"]
 
 
@@ -32,13 +36,26 @@ def golden():
     return Path(shutil.copytree(GOLDEN / "work", "dco-work"))
 
 
+def with_the_fixes(released):
+    """A released forecast as the changelog says that it now is: within its bounds, and with polar winds left open."""
+    bounds = {"tp": (0, None), "tcc": (0, 1)}
+    fixed = released.assign({name: released[name].clip(*bounds[name]) for name in bounds if name in released})
+    winds = {name: fixed[name].where(abs(fixed.latitude) < LAST_RING_DEG) for name in ("u10", "v10") if name in fixed}
+    return fixed.assign(winds)
+
+
 def assert_gives_its_forecast(run, tolerance=1e-4):
     """`tolerance` is a share of each field's standard deviation."""
     forecast = dco_cli.forecast(run / "input.nc", run=run, device="cpu", **OPTIONS[run.name])
     released = xr.load_dataset(GOLDEN / f"forecasts/{run.name}.nc", decode_timedelta=True)
     assert list(forecast.data_vars) == list(released.data_vars)
-    for name, expected in released.data_vars.items():
-        xr.testing.assert_allclose(forecast[name], expected, rtol=1e-6, atol=tolerance * float(expected.std()))
+    if "q" in forecast:  # a vorticity, which was held at zero as if it were a humidity
+        assert forecast.q.min() < 0
+        forecast["q"] = forecast.q.clip(0)
+    for name, expected in with_the_fixes(released).data_vars.items():
+        xr.testing.assert_allclose(
+            forecast[name].where(expected.notnull()), expected, rtol=1e-6, atol=tolerance * float(expected.std())
+        )
 
 
 def test_a_stored_data_set_holds_its_weather_and_can_be_trained_on(waves):
@@ -60,6 +77,27 @@ def test_a_stored_run_gives_the_forecast_and_the_scores_that_it_gave(waves):
 @pytest.mark.parametrize("name", FINISHED)
 def test_every_kind_of_run_gives_the_forecast_that_it_gave(name):
     assert_gives_its_forecast(GOLDEN / "work/runs" / name)
+
+
+def test_a_variable_that_is_added_to_the_tables_changes_no_stored_run(monkeypatch):
+    runs = [GOLDEN / "work/runs/unknown", train(dco_cli.prepare(GOLDEN / "sources/unknown.nc", scale="native"))]
+    fields = xr.load_dataset(runs[0] / "input.nc")
+    before = [dco_cli.forecast(fields, run=run) for run in runs]
+    for name in ("tp", "sst", "tcc", "q", "vo", "vcur"):
+        quantity = Quantity(name, "surface", fields[name].units, (-1e9, 1e9), name, "northward_wind", "")
+        monkeypatch.setitem(variables._BY_ALIAS, name, quantity)
+    for run, forecast in zip(runs, before, strict=True):
+        xr.testing.assert_equal(dco_cli.forecast(fields, run=run), forecast)
+
+
+def test_a_stored_run_is_migrated_as_it_is_loaded_and_its_files_stay_as_they_are(golden):
+    manifest = golden / "runs/dco/manifest.json"
+    stored = manifest.read_bytes()
+    run = RunManifest.load(manifest.parent)
+    assert manifest.read_bytes() == stored and json.loads(stored)["format_version"] == 1
+    assert [channel.name for channel in run.spec.channels if channel.parity == "odd"] == ["v10"]
+    assert (run.spec.channel("u10").partner, run.spec.channel("q850").bounds) == ("v10", (0, np.inf))
+    assert run.training_weather.days_of_year == list(range(50, 58))  # from 20 to 27 February
 
 
 def test_an_unfinished_run_ends_as_it_would_have(golden):

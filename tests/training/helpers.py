@@ -11,8 +11,8 @@ from dco_cli.training import loop
 from tests.conftest import SMALL
 
 
-def train(**options):
-    return dco_cli.train(**{"config": SMALL, "steps": 20, "device": "cpu"} | options)
+def train(data=None, **options):
+    return dco_cli.train(data, **{"config": SMALL, "steps": 20, "device": "cpu"} | options)
 
 
 def same_weights(first, second):

@@ -23,6 +23,7 @@ def data():
 def test_two_processes_match_one_and_only_one_of_them_writes_or_speaks():
     done = torchrun(2, *OPTIONS, "--steps", "20")
     assert done.stderr.count("Training team on 2 cpu processes") == done.stdout.count("The run team is at") == 1
+    assert "Warning" not in done.stderr
     assert [path.name for path in Workspace().runs.folder.iterdir() if path.is_dir()] == ["team"]
     runs = ("team", train(config="steady.toml"), train(config="steady.toml", seed=1))
     team, alone, reseeded = (dco_cli.forecast(weather(), run=run).t850 for run in runs)
