@@ -1,7 +1,7 @@
 """A download, cut down to what the data set needs. It is read once and deleted, so it is not compressed."""
 
-from collections.abc import Sequence
-from contextlib import closing
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
 from functools import partial
 from pathlib import Path
 
@@ -17,6 +17,7 @@ from dco_cli.data.writer import advising_on_missing_values
 from dco_cli.disk import netcdf_writing
 from dco_cli.geometry.blocks import block_length, blocks
 from dco_cli.geometry.grid import Grid
+from dco_cli.variables import Channel
 from dco_cli.workers import Workers
 
 
@@ -40,14 +41,34 @@ def write_piece(
         variables = {channel.name: (DIMS[1:], field, channel.attrs()) for channel, field in fields}
         spans = list(blocks(len(times) if changing else 0, block_length(len(changing), grid)))
         excerpts = (series.excerpt(changing, times[span]) for span in spans)
-        with netcdf_writing():
-            coords = grid_coords(grid) | ({"time": xr.Variable("time", times)} if changing else {})
-            xr.Dataset(variables, coords, {"source": source}).to_netcdf(folder / "fields.nc", engine="netcdf4")
-            with netCDF4.Dataset(folder / "fields.nc", "a") as file:
-                for channel in changing:
-                    file.createVariable(channel.name, "f4", DIMS, fill_value=False).setncatts(channel.attrs())
-                with closing(workers.map(partial(Excerpt.read, grid=grid, allow_nan=allow_nan), excerpts)) as read:
-                    for span, values in zip(spans, read, strict=True):
-                        with DECODER_LOCK:
-                            for column, channel in enumerate(changing):
-                                file[channel.name][span] = values[:, column]
+        coords = grid_coords(grid) | ({"time": xr.Variable("time", times)} if changing else {})
+        static_part = xr.Dataset(variables, coords, {"source": source})
+        read_block = partial(Excerpt.read, grid=grid, allow_nan=allow_nan)
+        with (
+            netcdf_writing(),
+            _created(folder / "fields.nc", static_part, changing) as file,
+            closing(workers.map(read_block, excerpts)) as read,
+        ):
+            for span, values in zip(spans, read, strict=True):
+                with DECODER_LOCK:
+                    for column, channel in enumerate(changing):
+                        file[channel.name][span] = values[:, column]
+
+
+@contextmanager
+def _created(path: Path, static_part: xr.Dataset, changing: Sequence[Channel]) -> Iterator[netCDF4.Dataset]:
+    """An open file that holds `static_part`, and an empty variable for each changing channel.
+
+    The decoder lock is held to create and to close it. In between it is free, since the workers need it to read.
+    """
+    with DECODER_LOCK:
+        static_part.to_netcdf(path, engine="netcdf4")
+        file = netCDF4.Dataset(path, "a")
+    try:
+        with DECODER_LOCK:
+            for channel in changing:
+                file.createVariable(channel.name, "f4", DIMS, fill_value=False).setncatts(channel.attrs())
+        yield file
+    finally:
+        with DECODER_LOCK:
+            file.close()
