@@ -1,4 +1,4 @@
-"""Relative humidity as ERA5 defines it, for archives that lack it."""
+"""Relative humidity as ERA5 defines it, from specific humidity, temperature and pressure."""
 
 import numpy as np
 import xarray as xr

@@ -75,15 +75,31 @@ def write_weatherbench1(root, names=VARIABLES, first_year=2015):
         write_zip(root, VARIABLES[name][0], {year: field(name, hours_of(year)) for year in range(first_year, 2019)})
 
 
+def store_fields(times, grid=SMALL, names=VARIABLES, levels=LEVELS):
+    """Fields as WeatherBench 2's stores hold them: long names, longitude first, and float noise on the coordinates.
+
+    Their relative humidity is a fraction with no attributes, and NaN in some years.
+    """
+    fields = {VARIABLES[name][0]: field(name, times, list(levels), grid) for name in names}
+    if "r" in names:
+        percent = fields["relative_humidity"]
+        fields["relative_humidity"] = (percent / 100).where(percent.time.dt.year != 2017).drop_attrs()
+    fixed = constants(grid)
+    fields["land_sea_mask"] = fixed.lsm.assign_attrs(units="(0 - 1)", standard_name="land_binary_mask")
+    surface = (fixed.orography * 9.80665).astype("f4")
+    fields["geopotential_at_surface"] = surface.assign_attrs(units="m**2 s**-2", standard_name="geopotential")
+    store = xr.Dataset(fields).rename(lat="latitude", lon="longitude")
+    store = store.assign_coords(latitude=store.latitude * (1 - 2e-16), longitude=store.longitude * (1 + 2e-16))
+    return store.transpose(..., "longitude", "latitude")
+
+
 def write_store(path, step, grid=SMALL, names=("z", "t", "q", "t2m"), levels=(500, 700, 850)):
     """Eight times in each year, in chunks of four. Like some real stores, it may lack relative humidity."""
     times = np.concatenate([pd.date_range(str(year), periods=8, freq=step) for year in range(2015, 2019)])
-    fields = {VARIABLES[name][0]: field(name, times, list(levels), grid) for name in names}
-    fixed = constants(grid)
-    surface = (fixed.orography * 9.80665).assign_attrs(units="m**2 s**-2")
-    store = xr.Dataset(fields | {"land_sea_mask": fixed.lsm, "geopotential_at_surface": surface})
-    store = store.rename(lat="latitude", lon="longitude").transpose(..., "longitude", "latitude")
-    store.to_zarr(path, zarr_format=2, encoding={name: {"chunks": (4, *store[name].shape[1:])} for name in fields})
+    store = store_fields(times, grid, names, levels)
+    encoding = {name: {"chunks": (4, *array.shape[1:])} for name, array in store.items() if "time" in array.dims}
+    encoding["time"] = {"units": "hours since 1959-01-01"}
+    store.to_zarr(path, mode="w", zarr_format=2, encoding=encoding)
 
 
 class Files(BaseHTTPRequestHandler):
