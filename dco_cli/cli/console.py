@@ -21,16 +21,21 @@ from dco_cli import progress
 _LINE_EVERY_S = 20
 
 
+def _cleaned(text: str) -> str:
+    """Text from a file or a server cannot steer the terminal, and an address's password stays out of logs."""
+    without_passwords = re.sub(r"(?<=://)[^/\s]+@", "", text)
+    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "?", without_passwords)
+
+
 class _Console(Console):
-    """A file's text cannot steer the terminal, and an address's password stays out of logs."""
+    """Shows every string as it is, with no markup, once it is `_cleaned`."""
 
     def __init__(self, **options: Any) -> None:
         super().__init__(markup=False, highlight=False, emoji=False, soft_wrap=True, **options)
 
     def render_str(self, text: str, **options: Any) -> Text:
         """Rich passes every string through here: lines, table cells and the titles of bars."""
-        shown = re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "?", re.sub(r"(?<=://)[^/\s]+@", "", text))
-        return super().render_str(shown, **options)
+        return super().render_str(_cleaned(text), **options)
 
 
 def say(text: str = "") -> None:
@@ -100,16 +105,17 @@ def showing_progress() -> Iterator[None]:
 
     @contextmanager
     def bar(description: str, total: float) -> Iterator[progress.Advance]:
-        columns = (BarColumn(), TaskProgressColumn(), TimeRemainingColumn(), TextColumn("left  {task.fields[status]}"))
+        status_column = TextColumn("left  {task.fields[status]}", markup=False)  # it may quote a server
+        columns = (BarColumn(), TaskProgressColumn(), TimeRemainingColumn(), status_column)
         with Progress(
             RenderableColumn(description), *columns, console=console, transient=True, refresh_per_second=4
         ) as bars:
             task = bars.add_task(description, total=total, status="")
-            yield lambda amount, status="": bars.update(task, advance=amount, status=status)
+            yield lambda amount, status="": bars.update(task, advance=amount, status=_cleaned(status))
 
     @contextmanager
     def lines(description: str, total: float) -> Iterator[progress.Advance]:
-        """For logs and pipes: a plain line now and then."""
+        """For logs and pipes: a plain line now and then. Until there is a pace to judge by, it gives the status."""
         started = time.monotonic()
         due, done, before = started + _LINE_EVERY_S / 4, 0.0, None
 
@@ -121,6 +127,9 @@ def showing_progress() -> Iterator[None]:
             elif now > due and before < done < total:
                 left = timedelta(seconds=round((now - started) * (total - done) / (done - before)))
                 console.print(f"{description}: {done / total:.0%}, {left} left{status and ', '}{status}")
+                due = now + _LINE_EVERY_S
+            elif now > due and status and done < total:
+                console.print(f"{description}: {done / total:.0%}, {status}")
                 due = now + _LINE_EVERY_S
 
         yield advance

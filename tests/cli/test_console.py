@@ -9,6 +9,9 @@ from pathlib import Path
 
 import pytest
 
+from dco_cli.cli import console
+from dco_cli.progress import track
+
 DCO = [sys.executable, "-m", "dco_cli"]
 PLAIN = {key: value for key, value in os.environ.items() if "COLOR" not in key and not key.startswith("TTY_")}
 
@@ -52,3 +55,20 @@ def test_a_pipe_that_closes_or_fills_brings_no_traceback(home, ending):
     script = f'"$@" inspect --workdir {home} {ending}'
     errors = subprocess.run(["sh", "-c", script, "sh", *DCO], capture_output=True, text=True).stderr
     assert "Traceback" not in errors and ("No space left" in errors) == ("full" in ending)
+
+
+def test_a_log_gets_the_status_of_work_that_has_yet_to_advance(monkeypatch, capsys):
+    monkeypatch.setattr(console, "_LINE_EVERY_S", 0)
+    with console.showing_progress(), track("Fetching", 10) as advance:
+        for status in ("", "", "2 queued"):
+            advance(0, status)
+    assert capsys.readouterr().err == "Fetching: 0%, 2 queued\n"
+
+
+def test_a_servers_words_in_a_bar_are_shown_as_they_are_and_cannot_steer_the_terminal(monkeypatch, capsys):
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
+    monkeypatch.setenv("TERM", "xterm")
+    monkeypatch.setenv("COLUMNS", "200")
+    with console.showing_progress(), track("Fetching", 10) as advance:
+        advance(0, "503 [/busy] \x1b]0;title")
+    assert "503 [/busy] ?]0;title" in capsys.readouterr().err
