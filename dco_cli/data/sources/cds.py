@@ -8,8 +8,8 @@ from typing import Any
 
 import pandas as pd
 
-from dco_cli.data.sources import remote
-from dco_cli.data.sources.source import ERA5_NAMES, Job, Request, Source, SourceDownError
+from dco_cli.data.sources import retries
+from dco_cli.data.sources.source import ERA5_NAMES, Job, Request, Source, SourceError
 from dco_cli.disk import WriteError
 from dco_cli.errors import DcoError
 from dco_cli.extras import require_extra
@@ -79,9 +79,9 @@ class ClimateDataStore(Source):
                 progress=False,
                 verify=True,
                 debug_callback=lambda *_: None,  # it would log the key
-                timeout=remote.STALL_S,
-                retry_max=remote.ATTEMPTS,
-                sleep_max=20 * remote.FIRST_WAIT_S,
+                timeout=retries.STALL_S,
+                retry_max=retries.ATTEMPTS,
+                sleep_max=20 * retries.FIRST_WAIT_S,
             )
         except Exception:  # cdsapi raises nothing narrower
             raise DcoError(
@@ -114,7 +114,7 @@ def _retrieve(client: Any, name: str, query: dict[str, Any], label: str, folder:
                     f"The CDS refused {label}: {cause}. Check your key, and accept the terms on the data set's page."
                 ) from None
             else:
-                raise SourceDownError(f"Cannot fetch {label}: {cause}.") from None
+                raise SourceError(f"Cannot fetch {label}: {cause}.") from None
     if path.exists():
         yield path
     else:

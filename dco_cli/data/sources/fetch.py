@@ -15,9 +15,10 @@ from dco_cli.data.files import Files
 from dco_cli.data.plan import Plan
 from dco_cli.data.selection import Selection, Wishes, select
 from dco_cli.data.series import Series, open_series
+from dco_cli.data.sources.alternatives import MIRROR_VARIABLE, offer
 from dco_cli.data.sources.cds import ClimateDataStore
 from dco_cli.data.sources.pieces import write_piece
-from dco_cli.data.sources.source import Job, Request, Source, SourceDownError
+from dco_cli.data.sources.source import Job, Request, Source, SourceError
 from dco_cli.data.sources.transfers import TRANSFERS, arrivals
 from dco_cli.data.sources.weatherbench1 import WeatherBench1
 from dco_cli.data.sources.weatherbench2 import WeatherBench2
@@ -29,7 +30,7 @@ from dco_cli.geometry.grid import SCALES_DEG, Grid
 from dco_cli.manifests import digest
 from dco_cli.progress import log, track
 from dco_cli.staging import discard, staged
-from dco_cli.times import format_duration, format_time
+from dco_cli.times import format_duration
 from dco_cli.variables import PAPER_INPUTS, PAPER_TARGETS
 from dco_cli.workers import ClusterError, Workers
 
@@ -43,8 +44,9 @@ DEFAULT_STEP = timedelta(hours=3)
 
 
 def _mirror(source: str) -> str | None:
-    if (mirror := os.environ.get("DCO_SOURCE_URL")) and source == "cds":
-        log.info("DCO_SOURCE_URL is not used for the CDS, so that your key goes to no mirror. --url is.")
+    """The address that the environment gives for a source, if any."""
+    if (mirror := os.environ.get(MIRROR_VARIABLE)) and source == "cds":
+        log.info(f"{MIRROR_VARIABLE} is not used for the CDS, so that your key goes to no mirror. --url is.")
         return None
     return mirror
 
@@ -64,19 +66,26 @@ def _completed(wishes: Wishes, source: Source) -> tuple[Request, Wishes, Selecti
     request = Request(SCALES_DEG[scale], tuple(dict.fromkeys(inputs + targets)), years, step)
     source.require_held(request)
     changing = [name for name in request.channels if name not in request.static]
-    if not set(changing) & set(inputs) or set(targets) - set(changing):
-        raise DcoError("Every target, and at least one input, must change in time. Mend --inputs or --targets.")
+    if not set(changing) & set(inputs):
+        raise DcoError(f"No input changes in time: {listing(inputs)}. Add one that does to --inputs, such as z500.")
+    if static := [name for name in targets if name not in changing]:
+        raise DcoError(f"{listing(static)} does not change in time. Leave it out of --targets.")
     wishes = replace(wishes, scale=scale, inputs=inputs, targets=targets or changing, step=step, years=years)
     grid, split = Grid.regular(request.spacing_deg), boundaries(request.times, *wishes.split())
     return request, wishes, Selection(inputs, targets or changing, changing, grid, request.times, step, split)
 
 
 class Fetch:
+    """One request to one source. Call `plan`, then `run`, then `select` on the pieces that `run` gives."""
+
     def __init__(self, source: str | None, url: str | None, wishes: Wishes) -> None:
         self.name = (source or "weatherbench1").lower()
         if self.name not in SOURCES:
             raise DcoError(f"There is no source '{source}'. Choose one of {', '.join(SOURCES)}.")
-        self.source = SOURCES[self.name](url or _mirror(self.name))
+        mirror = None if url else _mirror(self.name)
+        self.source = SOURCES[self.name](url or mirror)
+        self._is_url_from_environment = bool(mirror)
+        self._wishes_as_given = wishes
         self.request, self.wishes, self._expected = _completed(wishes, self.source)
         self.grid, years = self._expected.grid, self.request.years
         self.default_name = f"{self.name}-{self.wishes.scale}-{years[0]}-{years[-1]}"
@@ -89,6 +98,7 @@ class Fetch:
 
     def plan(self, path: Path, folder: Path) -> Plan:
         """What is left to do, given the pieces that `folder` holds from earlier attempts."""
+        self._path = path
         with self._offering_another():
             self._jobs = self.source.jobs(self.request)
         left = self._left(folder)
@@ -131,8 +141,12 @@ class Fetch:
         """Keep the wanted levels and times, checked and on the wanted grid, and delete the download."""
         try:
             with open_series(files, label=job.label) as series, staged(piece) as aside:
+                series.require_readable(job.channels)
                 if missing := [name for name in job.channels if name not in series.channels]:
-                    raise DcoError(f"{job.label} lacks {listing(missing)}.")
+                    raise DcoError(
+                        f"{job.label} lacks {listing(missing)}. It holds {listing(series.channels, 20)}. "
+                        "Give --inputs, and any --targets, without what it lacks."
+                    )
                 series.require_cover(job.channels, self.grid, "the data set's grid")
                 times = self.request.times
                 if changing := [name for name in job.channels if not series.is_static(name)]:
@@ -164,30 +178,16 @@ class Fetch:
 
     @contextmanager
     def _offering_another(self) -> Iterator[None]:
+        """When the source fails, add where its address came from, and the command for a source that could serve."""
         try:
             yield
-        except SourceDownError as error:
-            raise self._with_alternative(error) from None
-
-    def _with_alternative(self, error: SourceDownError) -> SourceDownError:
-        wishes, years = self.wishes, self.request.years
-        others = (name for name, source in SOURCES.items() if name != self.name and source.can_serve(self.request))
-        if (other := next(others, None)) is None:
-            return SourceDownError(f"{error}\nRun the same command later to go on from what is finished.")
-        command = f"dco prepare --source {other} --scale {wishes.scale} --years {years[0]}-{years[-1]}"
-        command += f" --step {self.request.step // timedelta(hours=1)}h"
-        if wishes.inputs != list(PAPER_INPUTS):
-            command += f" --inputs {','.join(wishes.inputs or [])}"
-        if wishes.targets != list(PAPER_TARGETS):
-            command += f" --targets {','.join(wishes.targets or [])}"
-        for option, date in (("--val-from", wishes.val_from), ("--test-from", wishes.test_from)):
-            command += "" if date is None else f" {option} {format_time(date)}"
-        if os.environ.get("DCO_SOURCE_URL") and SOURCES[other].default_url:
-            command += f" --url {SOURCES[other].default_url}"
-        is_dear = other == "weatherbench2" and self.request.step % timedelta(hours=6)
-        return SourceDownError(
-            f"{error}\n{self.source.title} seems to be down, or its address is wrong. Run the same command "
-            "later to go on from what is finished, or use another source, whose scores do not compare "
-            f"with this one's:\n  {command}"
-            + ("\nWith --step 6h that is far smaller, but allows no lead of 3 or 9 hours." if is_dear else "")
-        )
+        except SourceError as error:
+            lines = [str(error)]
+            if self._is_url_from_environment:
+                lines.append(f"The address comes from {MIRROR_VARIABLE}.")
+            for name, source in SOURCES.items():
+                if name != self.name and source.can_serve(self.request):
+                    is_named = self._path.name != self.default_name
+                    lines.append(offer(name, source, self.request, self._wishes_as_given, self._path, is_named))
+                    break
+            raise SourceError("\n".join(lines)) from None

@@ -1,151 +1,147 @@
-"""Files on a server or in a local copy, through fsspec, with retries and with every reply checked."""
+"""Files on a server or in a local copy, through fsspec, with every reply checked."""
 
-import zipfile
-import zlib
-from collections.abc import Callable, Iterator
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from http import HTTPStatus
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple
+from urllib.parse import urlsplit
 
 import aiohttp
 import fsspec
-import tenacity
 from fsspec.asyn import sync
 from fsspec.implementations.http import HTTPFileSystem
 
-from dco_cli.data.sources.source import SourceDownError
+from dco_cli.data.sources import retries
+from dco_cli.data.sources.retries import BadReplyError, CorruptError
+from dco_cli.data.sources.source import SourceError
 from dco_cli.disk import writing
 from dco_cli.errors import DcoError
-from dco_cli.progress import Advance, log
+from dco_cli.progress import Advance
 
-ATTEMPTS = 5
-FIRST_WAIT_S = 1.0
-STALL_S = 45.0  # WeatherBench 1's server is reported to take 13 s over its first byte
 _CHUNK_BYTES = 1 << 20
-_LEAST_ZIP_BYTES = 100
-
-T = TypeVar("T")
-
-
-class BadReplyError(Exception):
-    """The transfer ended, but not with the data."""
+_AS_STORED = {"Accept-Encoding": "identity"}  # ranges count the bytes of the file, not of a compressed reply
+# How a server answers a form of Range that it does not know, if it does not ignore it.
+_UNKNOWN_RANGE = (HTTPStatus.BAD_REQUEST, HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE, HTTPStatus.NOT_IMPLEMENTED)
 
 
-_PASSING = (BadReplyError, OSError, aiohttp.ClientError, zipfile.BadZipFile, zlib.error, EOFError)
+class RangeIgnoredError(SourceError):
+    """The server began to send a whole file, where a part was asked for."""
 
 
-def retrying(label: str, action: Callable[[], T], progress: Callable[[], int] = int) -> T:
-    """Try `action` with growing waits. Attempts that take `progress` further than ever are not counted."""
-    furthest, failures = progress(), 0
+class Span(NamedTuple):
+    """Some bytes of a file."""
 
-    def give_up(_: tenacity.RetryCallState) -> bool:
-        nonlocal furthest, failures
-        furthest, failures = max(furthest, progress()), 0 if progress() > furthest else failures + 1
-        return failures >= ATTEMPTS
-
-    def tell(state: tenacity.RetryCallState) -> None:
-        log.info(f"Trying {label} again: {_cause(state.outcome.exception() if state.outcome else None)}.")
-
-    attempts = tenacity.Retrying(
-        retry=tenacity.retry_if_exception(_may_pass),
-        stop=give_up,
-        wait=lambda _: FIRST_WAIT_S * 2 ** max(failures - 1, 0),
-        before_sleep=tell,
-        reraise=True,
-    )
-    try:
-        return attempts(action)
-    except _PASSING as error:
-        raise SourceDownError(f"Cannot fetch {label}: {_cause(error)}.") from error
-
-
-def _may_pass(error: BaseException) -> bool:
-    if isinstance(error, aiohttp.ClientResponseError):
-        return error.status >= 500 or error.status in (408, 429)
-    return isinstance(error, _PASSING) and not isinstance(error, FileNotFoundError | aiohttp.ClientSSLError)
-
-
-def _cause(error: BaseException | None) -> str:
-    if isinstance(error, aiohttp.ClientResponseError):
-        return f"the server answered {error.status} {error.message}"
-    if isinstance(error, TimeoutError):
-        return f"the server was silent for {STALL_S:g} s"
-    if isinstance(error, FileNotFoundError):
-        return "there is no such file"
-    return str(error).rstrip(".") or type(error).__name__
+    start: int
+    content: bytes
+    file_size: int
 
 
 async def _check_reply(reply: aiohttp.ClientResponse) -> None:
-    if reply.status != 404:
+    if reply.status != HTTPStatus.NOT_FOUND:  # which fsspec makes a FileNotFoundError
         reply.raise_for_status()
     if reply.ok and reply.content_type == "text/html":
         reply.close()
         raise BadReplyError("the server sent a web page in place of the data")
-    if reply.status == 200 and "Range" in reply.request_info.headers:
+    if reply.status == HTTPStatus.OK and "Range" in reply.request_info.headers:
         reply.close()
-        raise SourceDownError(
-            f"The server ignores Range requests, so single years cannot be taken from {reply.url}. "
-            "Use a server that honours them, or download the zips and give their folder as --url."
+        raise RangeIgnoredError(
+            f"The server ignores Range requests, so single years cannot be taken from {reply.url}. Use a server "
+            "that honours them. Or copy the archive to a folder, with the server's subfolders, and give that as --url."
         )
 
 
 def storage_options(url: str) -> dict[str, Any]:
     if not url.startswith(("http://", "https://")):
         return {}
-    timeout = aiohttp.ClientTimeout(sock_connect=STALL_S, sock_read=STALL_S)
+    timeout = aiohttp.ClientTimeout(sock_connect=retries.STALL_S, sock_read=retries.STALL_S)
     return {"client_kwargs": {"timeout": timeout, "raise_for_status": _check_reply, "trust_env": True}}
 
 
 def file_system(url: str) -> tuple[fsspec.AbstractFileSystem, str]:
     try:
-        return fsspec.url_to_fs(url, **storage_options(url))
+        if options := storage_options(url):
+            _require_host(url)
+        return fsspec.url_to_fs(url, **options)
     except (ValueError, ImportError) as error:
         raise DcoError(f"Cannot use {url}: {error}. Give an http(s) address or a local folder.") from None
 
 
+def _require_host(url: str) -> None:
+    """Raise a ValueError now, since the HTTP client's own would pass for a fault of the server."""
+    address = urlsplit(url)
+    if not address.hostname or address.port == 0:  # reading a port that is no number raises too
+        raise ValueError("it names no server")
+
+
 class RemoteFile:
+    """Each method makes one attempt. `retries.retrying` makes more."""
+
     def __init__(self, url: str) -> None:
         self.url = url
         self._fs, self._path = file_system(url)
         self._is_http = isinstance(self._fs, HTTPFileSystem)
-        self.size: int = retrying(url, self._size)
 
-    def _size(self) -> int:
-        return sync(self._fs.loop, self._http_size) if self._is_http else self._fs.size(self._path)
+    def size(self) -> int:
+        if not self._is_http:
+            return self._fs.size(self._path)
+        try:
+            # HEAD gives no length on WeatherBench 1's server.
+            return sync(self._fs.loop, self._http_span, "0-0").file_size
+        except aiohttp.ClientResponseError as error:
+            if error.status == HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE:
+                raise CorruptError("it is empty") from None
+            raise
 
-    async def _http_size(self) -> int:
-        # HEAD gives no length on WeatherBench 1's server.
-        session = await self._fs.set_session()
-        async with session.get(self._path, headers={"Range": "bytes=0-0"}) as reply:
-            if reply.status == 404:
-                raise FileNotFoundError(self.url)
-            total = reply.headers.get("Content-Range", "").rpartition("/")[2]
-        if not total.isdigit():
-            raise BadReplyError("the server does not say how long the file is")
-        return int(total)
+    def tail(self, count: int) -> Span:
+        """The last `count` bytes. They take one request, or two from a server that cannot count from the end."""
+        if self._is_http:
+            try:
+                span = sync(self._fs.loop, self._http_span, f"-{count}")
+                if span.start + len(span.content) == span.file_size:
+                    return span
+            except RangeIgnoredError:
+                pass
+            except aiohttp.ClientResponseError as error:
+                if error.status not in _UNKNOWN_RANGE:
+                    raise
+        size = self.size()
+        start = max(size - count, 0)
+        return Span(start, self.read(start, size), size)
 
-    def zip_directory(self) -> tuple[list[zipfile.ZipInfo], int]:
-        """The members, and where the last one ends."""
-
-        def read() -> tuple[list[zipfile.ZipInfo], int]:
-            if self.size < _LEAST_ZIP_BYTES:
-                raise zipfile.BadZipFile("File is not a zip file")
-            options = {"size": self.size, "block_size": 4096, "cache_type": "blockcache"}
-            with self._fs.open(self._path, "rb", **options) as file, zipfile.ZipFile(file) as archive:
-                return archive.infolist(), archive.start_dir
-
-        return retrying(self.url, read)
+    def read(self, start: int, end: int) -> bytes:
+        return b"".join(self._stream(start, end))
 
     def copy_span(self, start: int, end: int, path: Path, advance: Advance) -> None:
-        """Bring `path` up to bytes start to end, going on from what it holds. One attempt."""
-        start += size_of(path)
-        for chunk in self._stream(start, end) if start < end else ():
-            with writing(path), path.open("ab") as file:
-                file.write(chunk)
-            advance(len(chunk))
+        """Bring `path` up to bytes start to end, going on from what it holds."""
+        _append(self._stream(start + size_of(path), end), path, advance)
 
-    def _stream(self, start: int, end: int) -> Iterator[bytes]:
-        headers = {"Range": f"bytes={start}-{end - 1}", "Accept-Encoding": "identity"}
-        options = {"block_size": 0, "size": self.size, "headers": headers} if self._is_http else {}
+    def copy_whole(self, size: int, path: Path, advance: Advance) -> None:
+        """Bring `path` up to the whole file. It goes on from what `path` holds, if the server honours Range."""
+        if held := size_of(path):
+            with suppress(RangeIgnoredError):
+                return self.copy_span(0, size, path, advance)
+            advance(-held)
+            path.unlink()
+        return _append(self._stream(0, size, is_whole=True), path, advance)
+
+    async def _http_span(self, byte_range: str) -> Span:
+        session = await self._fs.set_session()
+        async with session.get(self._path, headers=_AS_STORED | {"Range": f"bytes={byte_range}"}) as reply:
+            if reply.status == HTTPStatus.NOT_FOUND:
+                raise FileNotFoundError(self.url)
+            told = re.fullmatch(r"bytes (\d+)-\d+/(\d+)", reply.headers.get("Content-Range", ""))
+            if not told:
+                raise BadReplyError("the server does not say how long the file is")
+            return Span(start=int(told[1]), content=await reply.read(), file_size=int(told[2]))
+
+    def _stream(self, start: int, end: int, is_whole: bool = False) -> Iterator[bytes]:
+        if start >= end:
+            return
+        headers = _AS_STORED if is_whole else _AS_STORED | {"Range": f"bytes={start}-{end - 1}"}
+        # With no blocks fsspec streams one reply, and given a size it does not ask for one.
+        options = {"block_size": 0, "size": end, "headers": headers} if self._is_http else {}
         with self._fs.open(self._path, "rb", **options) as file:
             if not self._is_http:
                 file.seek(start)
@@ -155,6 +151,13 @@ class RemoteFile:
                     raise BadReplyError("the transfer was cut short")
                 start += len(chunk)
                 yield chunk
+
+
+def _append(chunks: Iterator[bytes], path: Path, advance: Advance) -> None:
+    for chunk in chunks:
+        with writing(path), path.open("ab") as file:
+            file.write(chunk)
+        advance(len(chunk))
 
 
 def size_of(path: Path) -> int:

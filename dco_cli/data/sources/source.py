@@ -32,8 +32,8 @@ ERA5_NAMES = {
 WEATHERBENCH_LEVELS_HPA = (50, 100, 150, 200, 250, 300, 400, 500, 600, 700, 850, 925, 1000)
 
 
-class SourceDownError(DcoError):
-    """The service failed, not the request: another source may do."""
+class SourceError(DcoError):
+    """The source failed, not the request: another source may do."""
 
 
 @dataclass(frozen=True)
@@ -106,9 +106,17 @@ class Source(ABC):
         """As far as is known without asking it."""
         return not cls._lacking(request) and request.years[0] in cls.years and request.years[-1] in cls.years
 
+    @classmethod
+    def caveats(cls, request: Request) -> list[str]:
+        """What to know before turning to this source from another."""
+        return []
+
     def require_held(self, request: Request) -> None:
         if lacking := self._lacking(request):
-            raise DcoError(
+            message = (
                 f"dco cannot fetch {listing(lacking)} from {self.title}. It fetches "
                 f"{', '.join(self._flat_channels())}, and z, u, v, t, r and q at {listing(self.levels_hpa, 40)} hPa."
             )
+            if {"u100", "v100"} & set(lacking):
+                message += " u100 and v100 are winds at 100 m. Those at 100 hPa are u100hPa and v100hPa."
+            raise DcoError(message)

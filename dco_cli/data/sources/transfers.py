@@ -24,7 +24,7 @@ def arrivals(
     def advance_or_stop(amount: float, status: str = "") -> None:
         if stopped.is_set():
             raise DcoError("The transfer was stopped.")
-        advance(amount)
+        advance(amount, status)
 
     def work(job: Job) -> None:
         try:

@@ -1,22 +1,24 @@
 """WeatherBench 1: hourly ERA5 at the paper's three scales, as one zip of yearly files for each variable."""
 
 import re
-import shutil
-import struct
 import zipfile
-import zlib
+from collections.abc import Callable
 from functools import partial
 from multiprocessing.pool import ThreadPool
 from pathlib import Path
 
-from dco_cli.data.sources.remote import BadReplyError, RemoteFile, retrying, size_of
-from dco_cli.data.sources.source import ERA5_NAMES, Job, Request, Source
-from dco_cli.disk import writing
+from dco_cli.data.sources.remote import RemoteFile, size_of
+from dco_cli.data.sources.retries import CorruptError, retrying
+from dco_cli.data.sources.source import ERA5_NAMES, Job, Request, Source, SourceError
+from dco_cli.data.sources.zips import RemoteZip
 from dco_cli.errors import DcoError, listing
-from dco_cli.progress import Advance
+from dco_cli.progress import Advance, log, track
 
 # At the small scale these have zips of their own, a thirteenth of the size.
-_SINGLE_LEVELS = {"z500": "geopotential_500", "t850": "temperature_850"}
+_SINGLE_LEVELS = {("z500",): "geopotential_500", ("t850",): "temperature_850"}
+_YEARLY_FILE = re.compile(r"(?:^|/)[^./][^/]*_(\d{4})_[\d.]+deg\.nc$")
+
+_Tell = Callable[[str, str], None]
 
 
 class WeatherBench1(Source):
@@ -27,89 +29,97 @@ class WeatherBench1(Source):
     sizes_are_exact = True
 
     def jobs(self, request: Request) -> list[Job]:
-        resolution = f"{request.spacing_deg:g}deg"
+        """The server is slow to begin each reply, so every file is asked about at once."""
+        lookups: list[Callable[[_Tell], list[Job]]] = []
+        if request.fetched_static:
+            lookups.append(partial(self._constants_jobs, request))
+        for quantity, levels in request.by_quantity().items():
+            lookups.append(partial(self._yearly_jobs, request, quantity, tuple(levels)))
+
+        log.info(f"Asking for the sizes of {len(lookups)} file(s) at {self.url}")
+        with track("Asking for sizes", len(lookups)) as advance, ThreadPool(len(lookups)) as pool:
+
+            def look_up(lookup: Callable[[_Tell], list[Job]]) -> list[Job]:
+                # When the server is down they all fail alike, so retries share one status line.
+                found = lookup(lambda label, cause: advance(0, f"trying again: {cause}"))
+                advance(1)
+                return found
+
+            return [job for found in pool.imap(look_up, lookups) for job in found]
+
+    def _constants_jobs(self, request: Request, tell: _Tell) -> list[Job]:
+        resolution = _resolution(request)
+        file = RemoteFile(f"{self.url}/{resolution}/constants/constants_{resolution}.nc")
+        size = retrying(file.url, file.size, tell=tell)
+        return [Job(file.url, tuple(request.fetched_static), 2 * size, 2 * size, partial(_fetch_twice, file, size))]
+
+    def _yearly_jobs(self, request: Request, quantity: str, channels: tuple[str, ...], tell: _Tell) -> list[Job]:
+        archive = self._smallest_zip(_resolution(request), quantity, channels, tell)
         jobs = []
-        if static := tuple(request.fetched_static):
-            file = RemoteFile(f"{self.url}/{resolution}/constants/constants_{resolution}.nc")
-            jobs.append(Job(file.url, static, 2 * file.size, 2 * file.size, partial(_fetch_file, file)))
-        groups = request.by_quantity().items()
-        with ThreadPool(4) as pool:
-            found = pool.starmap(partial(self._yearly_jobs, request), groups)
-        return jobs + [job for yearly in found for job in yearly]
-
-    def _yearly_jobs(self, request: Request, quantity: str, levels: dict[str, int | None]) -> list[Job]:
-        resolution, channels = f"{request.spacing_deg:g}deg", tuple(levels)
-
-        def zip_of(variable: str) -> RemoteFile:
-            return RemoteFile(f"{self.url}/{resolution}/{variable}/{variable}_{resolution}.zip")
-
-        single = _SINGLE_LEVELS.get(",".join(channels)) if resolution == "5.625deg" else None
-        try:
-            archive = zip_of(single or ERA5_NAMES[quantity])
-        except DcoError as error:
-            if not single or not isinstance(error.__cause__, FileNotFoundError):
-                raise
-            archive = zip_of(ERA5_NAMES[quantity])  # a mirror may leave the single levels out
-        members, directory_start = archive.zip_directory()
-        starts = sorted(member.header_offset for member in members)
-        ends = dict(zip(starts, [*starts[1:], directory_start], strict=False))
-        by_year = {
-            int(match[1]): member
-            for member in members
-            if (match := re.search(r"(?:^|/)[^./][^/]*_(\d{4})_[\d.]+deg\.nc$", member.filename))
-        }
-        if absent := [year for year in request.years if year not in by_year]:
-            held = f"{min(by_year)} to {max(by_year)}" if by_year else "none"
-            raise DcoError(f"{archive.url} lacks the year(s) {listing(absent)}. Its years: {held}. Change --years.")
-        jobs = []
-        for member in (by_year[year] for year in request.years):
-            label, end = f"{member.filename} in {archive.url}", ends[member.header_offset]
-            size = end - member.header_offset
-            fetch = partial(_fetch_member, archive, member, end, label)
+        for member in _members_for(archive, request.years):
+            archive.require_readable(member)
+            label, size = f"{member.filename} in {archive.url}", archive.packed_bytes(member)
+            fetch = partial(_fetch_member, archive, member, label)
             jobs.append(Job(label, channels, size, size + member.file_size, fetch))
         return jobs
 
+    def _smallest_zip(self, resolution: str, quantity: str, channels: tuple[str, ...], tell: _Tell) -> RemoteZip:
+        def zip_of(variable: str) -> RemoteZip:
+            url = f"{self.url}/{resolution}/{variable}/{variable}_{resolution}.zip"
+            return retrying(url, partial(RemoteZip, url), tell=tell)
 
-def _fetch_file(file: RemoteFile, folder: Path, advance: Advance) -> Path:
+        if resolution == "5.625deg" and channels in _SINGLE_LEVELS:
+            try:
+                return zip_of(_SINGLE_LEVELS[channels])
+            except SourceError as error:
+                if not isinstance(error.__cause__, FileNotFoundError):  # a mirror may leave the single levels out
+                    raise
+        return zip_of(ERA5_NAMES[quantity])
+
+
+def _resolution(request: Request) -> str:
+    return f"{request.spacing_deg:g}deg"
+
+
+def _members_for(archive: RemoteZip, years: range) -> list[zipfile.ZipInfo]:
+    by_year = {int(match[1]): member for member in archive.members if (match := _YEARLY_FILE.search(member.filename))}
+    if not by_year:
+        names = listing((member.filename for member in archive.members), 3)
+        raise DcoError(
+            f"{archive.url} holds no yearly file, with a name such as temperature_2018_5.625deg.nc. "
+            f"Its files: {names}. Check the address."
+        )
+    if absent := [year for year in years if year not in by_year]:
+        first, last = min(by_year), max(by_year)
+        gaps = [year for year in range(first, last) if year not in by_year]
+        held = f"{first} to {last}" + (f", but for {listing(gaps)}" if gaps else "")
+        raise DcoError(f"{archive.url} lacks the year(s) {listing(absent)}. Its years: {held}. Change --years.")
+    return [by_year[year] for year in years]
+
+
+def _fetch_twice(file: RemoteFile, size: int, folder: Path, advance: Advance) -> Path:
     """A bare file has no checksum, so this small one is fetched twice and compared."""
     copies = folder / "constants.nc", folder / "constants.again"
 
+    def held_bytes() -> int:
+        return sum(map(size_of, copies))
+
     def attempt() -> None:
         for path in copies:
-            file.copy_span(0, file.size, path, advance)
-        if copies[0].read_bytes() != copies[1].read_bytes():
-            advance(-2 * file.size)
+            file.copy_whole(size, path, advance)
+        if not size or copies[0].read_bytes() != copies[1].read_bytes():
+            advance(-held_bytes())
             for path in copies:
-                path.unlink()
-            raise BadReplyError("it is corrupt: two copies of it differ")
+                path.unlink(missing_ok=True)
+            raise CorruptError("it is corrupt: two copies of it differ" if size else "it is empty")
 
-    advance(sum(map(size_of, copies)))
-    retrying(file.url, attempt, lambda: sum(map(size_of, copies)))
+    advance(held_bytes())
+    retrying(file.url, attempt, held_bytes)
     return copies[0]
 
 
-def _fetch_member(
-    archive: RemoteFile, member: zipfile.ZipInfo, end: int, label: str, folder: Path, advance: Advance
-) -> Path:
+def _fetch_member(archive: RemoteZip, member: zipfile.ZipInfo, label: str, folder: Path, advance: Advance) -> Path:
     packed, path = folder / "member.part", folder / "member.nc"
-
-    def attempt() -> None:
-        archive.copy_span(member.header_offset, end, packed, advance)
-        try:
-            _unpack(packed, member, path)
-        except (zipfile.BadZipFile, zlib.error, EOFError, struct.error) as error:
-            advance(-size_of(packed))
-            packed.unlink()
-            raise BadReplyError(f"it is corrupt ({error})") from None
-
     advance(size_of(packed))
-    retrying(label, attempt, lambda: size_of(packed))
+    retrying(label, partial(archive.extract, member, packed, path, advance), partial(size_of, packed))
     return path
-
-
-def _unpack(packed: Path, member: zipfile.ZipInfo, path: Path) -> None:
-    """`packed` starts at the member's local header. The checksum is verified as the last byte is read."""
-    with writing(path), packed.open("rb") as file, path.open("wb") as out:
-        name_length, extra_length = struct.unpack("<26x2H", file.read(30))
-        file.seek(name_length + extra_length, 1)
-        shutil.copyfileobj(zipfile.ZipExtFile(file, "r", member), out, 1 << 20)

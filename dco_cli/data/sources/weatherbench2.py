@@ -12,8 +12,9 @@ import numpy as np
 import xarray as xr
 
 from dco_cli.data.humidity import relative_humidity
-from dco_cli.data.sources.remote import BadReplyError, file_system, retrying, storage_options
-from dco_cli.data.sources.source import ERA5_NAMES, Job, Request, Source
+from dco_cli.data.sources.remote import file_system, storage_options
+from dco_cli.data.sources.retries import CorruptError, retrying
+from dco_cli.data.sources.source import ERA5_NAMES, Job, Request, Source, SourceError
 from dco_cli.data.zarr_stores import open_zarr
 from dco_cli.errors import DcoError, listing
 from dco_cli.progress import Advance, log
@@ -75,6 +76,12 @@ class WeatherBench2(Source):
             jobs += _changing_jobs(store, url, group, positions)
         return jobs
 
+    @classmethod
+    def caveats(cls, request: Request) -> list[str]:
+        if request.step % _SIX_HOURLY:
+            return ["With --step 6h that is far smaller, but allows no lead of 3 or 9 hours."]
+        return []
+
     def _store_url(self, request: Request) -> str:
         """The store that the address names or, under that address, the cheapest that can serve."""
         if self.url.endswith(".zarr"):
@@ -92,8 +99,13 @@ def _open(url: str) -> xr.Dataset:
         # Zarr takes a failed request for a missing key, and would not say which failure it was.
         json.loads(fs.cat_file(f"{path}/.zmetadata"))
         return open_zarr(url, {"consolidated": True, "zarr_format": 2, "storage_options": storage_options(url) or None})
+    except FileNotFoundError:
+        raise SourceError(
+            f"There is no Zarr store with consolidated metadata (.zmetadata) at {url}. Check the address. "
+            "A mirror needs the store for this --scale and --step, or --url may name one store."
+        ) from None
     except (ValueError, RuntimeError) as error:
-        raise BadReplyError(f"its metadata is corrupt ({error})") from None
+        raise CorruptError(f"its metadata is corrupt ({error})") from None
 
 
 def _require_axes(store: xr.Dataset, url: str) -> None:
@@ -122,7 +134,7 @@ def _groups(request: Request) -> list[_Group]:
     by_quantity = request.by_quantity()
     shared = []
     if "r" in by_quantity:
-        levels_hpa = {}
+        levels_hpa: dict[str, int | None] = {}
         for quantity in (*_HUMIDITY_INGREDIENTS, "r"):
             levels_hpa |= by_quantity.pop(quantity, {})
         shared.append(_Group(_HUMIDITY_INGREDIENTS, levels_hpa, derives_humidity=True))
@@ -185,7 +197,7 @@ def _fetch(
         try:
             return part.compute()
         except (ValueError, RuntimeError) as error:
-            raise BadReplyError(f"a chunk is corrupt ({error})") from None
+            raise CorruptError(f"a chunk is corrupt ({error})") from None
 
     fields = retrying(label, attempt)
     if derives_humidity:

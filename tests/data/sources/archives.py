@@ -109,27 +109,44 @@ class Files(BaseHTTPRequestHandler):
         self.send_response(200)
         self.end_headers()
 
+    def asked_span(self, size):
+        """The start and end that the Range header asks for, or None if there is none."""
+        asked = re.fullmatch(r"bytes=(\d*)-(\d*)", self.headers.get("Range", ""))
+        if not asked:
+            return None
+        if not asked[1]:
+            return max(size - int(asked[2]), 0), size
+        return int(asked[1]), min(int(asked[2] or size) + 1, size)
+
     def do_GET(self):
+        self.server.requests.append(self.path)
         path = self.server.root / self.path.lstrip("/")
         if not path.is_file():
             return self.reply(404, b"Not found")
-        content = path.read_bytes()
-        asked = re.fullmatch(r"bytes=(\d+)-(\d*)", self.headers.get("Range", ""))
-        start, end = (int(asked[1]), min(int(asked[2] or 1e15) + 1, len(content))) if asked else (0, len(content))
-        fault, body = self.server.fault(self.path, range(start, end)), content[start:end]
+        size = path.stat().st_size
+        asked = self.asked_span(size)
+        start, end = asked or (0, size)
+        if asked and start >= size:
+            return self.reply(416, b"")
+        with path.open("rb") as file:
+            file.seek(start)
+            body = file.read(end - start)
+        fault = self.server.fault(self.path, range(start, end))
+        if fault == "403":
+            return self.reply(403, b"Forbidden")
         if fault in ("503", "page"):
             return self.reply(
                 503 if fault == "503" else 200, b"<html>Down for repairs</html>", {"Content-Type": "text/html"}
             )
         if fault == "no ranges":
-            return self.reply(200, content)
+            return self.reply(200, path.read_bytes())
         if fault == "stall":
             return self.server.closing.wait(3)
         if fault == "corrupt":
             body = body[:10] + bytes(len(body) // 2) + body[10 + len(body) // 2 :]
         sent = len(body) // 2 if fault == "cut" else len(body)
         self.server.served.append((self.path, range(start, start + sent)))
-        headers = {"Content-Range": f"bytes {start}-{end - 1}/{len(content)}"} if asked else {}
+        headers = {"Content-Range": f"bytes {start}-{end - 1}/{size}"} if asked else {}
         return self.reply(206 if asked else 200, body, headers, sent)
 
     def reply(self, status, body, headers=None, sent=None):
@@ -146,10 +163,16 @@ class Files(BaseHTTPRequestHandler):
         pass
 
 
+class Server(ThreadingHTTPServer):
+    request_queue_size = 64  # for clients that open many connections at once
+
+
 @contextmanager
 def serving(root, handler=Files, tls=None):
-    server = ThreadingHTTPServer(("127.0.0.1", 0), handler)
-    server.root, server.served, server.closing = root, [], threading.Event()
+    server = Server(("127.0.0.1", 0), handler)
+    server.root, server.closing = root, threading.Event()
+    server.requests = []  # the path of each
+    server.served = []  # the path and the bytes of each body that was sent
     server.fault = lambda path, span: None
     if tls:
         server.socket = tls.wrap_socket(server.socket, server_side=True)

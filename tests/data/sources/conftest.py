@@ -1,9 +1,9 @@
 import pytest
 
-from dco_cli.data.sources import remote
+from dco_cli.data.sources import retries
 
 
 @pytest.fixture(autouse=True)
 def impatient(monkeypatch):
-    monkeypatch.setattr(remote, "FIRST_WAIT_S", 0.005)
-    monkeypatch.setattr(remote, "ATTEMPTS", 3)
+    monkeypatch.setattr(retries, "FIRST_WAIT_S", 0.0005)
+    monkeypatch.setattr(retries, "ATTEMPTS", 3)

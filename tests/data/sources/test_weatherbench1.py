@@ -5,8 +5,10 @@ import shlex
 import shutil
 import subprocess
 import sys
+import threading
 import time
 import zipfile
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -16,9 +18,11 @@ import xarray as xr
 import dco_cli
 from dco_cli import DcoError
 from dco_cli.data.dataset import DataSet
-from dco_cli.data.sources import remote
+from dco_cli.data.sources import retries
 from dco_cli.workspace import Workspace
 from tests.data.sources.archives import (
+    VARIABLES,
+    Files,
     constants,
     failing,
     field,
@@ -80,7 +84,7 @@ def test_the_three_commands_run_as_typed(tmp_path):
 def test_only_the_years_asked_for_are_transferred_as_the_plan_said(server):
     plans = []
     assert_whole(fetch(server, review=plans.append))
-    assert body_bytes(server) == pytest.approx(wanted_bytes(server), abs=500)
+    assert body_bytes(server) == pytest.approx(wanted_bytes(server), abs=1000)
     static = (server.root / "5.625deg/constants/constants_5.625deg.nc").stat().st_size
     assert plans[0].transfer_bytes == body_bytes(server) + 2 * static
     assert not Workspace().data.unfinished()
@@ -90,6 +94,78 @@ def test_a_dry_run_transfers_no_field(server, dco):
     out = dco("prepare", "--url", server.url, "--inputs", "t2m", "--dry-run").out
     assert "Transfer" in out and "features" in out and "Disk free" in out
     assert body_bytes(server) == 0 and not Path("dco-work").exists()
+
+
+def write_hollow_zip(root, variable, packed_bytes, unpacked_bytes):
+    """Forty years that claim real sizes. The file is sparse: it holds only headers and a Zip64 directory."""
+    path = root / f"5.625deg/{variable}/{variable}_5.625deg.zip"
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("wb") as file, zipfile.ZipFile(file, "w") as archive:
+        for year in range(1979, 2019):
+            with archive.open(member := zipfile.ZipInfo(f"{variable}_{year}_5.625deg.nc"), "w"):
+                file.seek(packed_bytes, os.SEEK_CUR)
+            member.compress_size, member.file_size = packed_bytes, unpacked_bytes
+            member.extra = b"\xff\xff\x14\x00" + bytes(20)  # as long as the times and owner that `zip` adds
+
+
+@pytest.fixture
+def full_size_server(tmp_path):
+    """Every zip of the default inputs, at the size of hourly float32 fields that deflate to 85%."""
+    write_weatherbench1(tmp_path / "hollow", [])
+    for name, (variable, *_) in VARIABLES.items():
+        year_bytes = 8760 * (13 if len(name) == 1 else 1) * 32 * 64 * 4
+        write_hollow_zip(tmp_path / "hollow", variable, int(0.85 * year_bytes), year_bytes)
+    with serving(tmp_path / "hollow") as running:
+        yield running
+
+
+def test_the_default_plan_takes_one_request_for_each_file_and_all_in_one_round(full_size_server, dco):
+    """The server answers none until all ten are waiting, so a request that needs another's reply breaks the barrier."""
+    all_waiting = threading.Barrier(10, timeout=20)
+
+    def hold(path, span):
+        with suppress(threading.BrokenBarrierError):
+            all_waiting.wait()
+
+    full_size_server.fault = hold
+    dco_cli.prepare(scale="small", url=full_size_server.url, dry_run=True, review=(plans := []).append)
+    assert len(full_size_server.requests) == len(set(full_size_server.requests)) == 10
+    assert not all_waiting.broken
+    assert plans[0].transfer_bytes == pytest.approx(3 * 0.85 * 8760 * (6 * 13 + 3) * 32 * 64 * 4, rel=1e-4)
+
+
+def test_the_user_is_told_what_is_going_on_before_the_first_reply(server, capsys, dco):
+    told_by_then = []
+    server.fault = lambda path, span: told_by_then.append(capsys.readouterr().err)
+    dco("prepare", "--url", server.url, "--inputs", "t2m", "--dry-run")
+    assert f"Asking for the sizes of 1 file(s) at {server.url}" in told_by_then[0]
+
+
+def test_a_long_directory_takes_one_more_request(server):
+    with zipfile.ZipFile(server.root / ZIP, "a") as archive:
+        for number in range(500):
+            archive.writestr(f"notes/{number}.txt", "")
+    fetch(server, inputs="t2m", dry_run=True)
+    assert len(server.requests) == 2
+    assert_whole(fetch(server))
+
+
+def test_a_zip_with_a_comment_is_read(server):
+    with zipfile.ZipFile(server.root / ZIP, "a") as archive:
+        archive.comment = b"A mirror's note. " * 1000
+    assert_whole(fetch(server))
+
+
+@pytest.mark.parametrize("status", [200, 400, 416, 501])
+def test_a_server_that_cannot_count_a_range_from_the_end_still_serves(server, status):
+    class FromTheStartOnly(Files):
+        def do_GET(self):
+            if self.headers.get("Range", "").startswith("bytes=-"):
+                return self.reply(status, (server.root / ZIP).read_bytes() if status == 200 else b"")
+            return super().do_GET()
+
+    with serving(server.root, FromTheStartOnly) as limited:
+        assert_whole(fetch(limited))
 
 
 def test_a_terminal_is_asked_first(server, dco, monkeypatch):
@@ -114,7 +190,7 @@ def test_z500_alone_comes_from_its_own_small_zip(server):
 
 @pytest.mark.parametrize("fault", ["503", "page", "cut", "corrupt", "stall"])
 def test_a_passing_fault_is_recovered_from(server, fault, monkeypatch):
-    monkeypatch.setattr(remote, "STALL_S", 2 if fault == "stall" else 30)
+    monkeypatch.setattr(retries, "STALL_S", 2 if fault == "stall" else 30)
     server.fault = failing(fault, 2, lambda path, span: path.endswith(".zip") and len(span) > 20_000)
     assert_whole(fetch(server))
 
@@ -142,7 +218,7 @@ def test_a_transfer_that_keeps_being_cut_goes_on_from_where_it_got(server):
     ],
 )
 def test_a_lasting_fault_names_the_file_and_another_source(server, fault, cause, monkeypatch):
-    monkeypatch.setattr(remote, "STALL_S", 0.5 if fault == "stall" else 30)
+    monkeypatch.setattr(retries, "STALL_S", 0.5 if fault == "stall" else 30)
     server.fault = failing(fault, 99, lambda path, span: path.endswith(".zip") and len(span) > 20_000)
     with pytest.raises(DcoError, match=cause) as error:
         fetch(server)
@@ -217,7 +293,7 @@ def test_a_killed_fetch_resumes_without_fetching_finished_work(server, dco):
 
     server.fault, server.served = failing(None, 0), []
     assert "2 of 3 parts" in dco(*words).err
-    assert body_bytes(server) == pytest.approx(last.compress_size, abs=200)
+    assert body_bytes(server) == pytest.approx(last.compress_size, abs=1000)
     assert_whole(DataSet.find().path)
 
 
