@@ -1,24 +1,31 @@
 """The Copernicus Climate Data Store: ERA5 from its makers, by the month, for users with an account."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from datetime import timedelta
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from dco_cli.data.sources import retries
-from dco_cli.data.sources.source import ERA5_NAMES, Job, Request, Source, SourceError
-from dco_cli.disk import WriteError
+from dco_cli.data.sources.cds_orders import Order, Retrieval, TooLargeError, WaitingList
+from dco_cli.data.sources.source import ERA5_NAMES, Job, Request, ServerQueue, Source
+from dco_cli.disk import writing
 from dco_cli.errors import DcoError
-from dco_cli.extras import require_extra
+from dco_cli.extras import has_extra, install_command, require_extra
 from dco_cli.geometry.grid import Grid
 from dco_cli.progress import Advance
 
+if TYPE_CHECKING:
+    from dco_cli.data.sources.cds_api import Api
+
 _SINGLE_LEVELS, _PRESSURE_LEVELS = "reanalysis-era5-single-levels", "reanalysis-era5-pressure-levels"
 _STATIC_NAMES = {"lsm": "land_sea_mask", "orography": "geopotential", "slt": "soil_type"}
+_DATE_FORMATS = {"year": "%Y", "month": "%m", "day": "%d", "time": "%H:%M"}
 _BYTES_PER_VALUE = 2
+# The CDS rejects what one user queues for one data set beyond a limit, which is reported to be 2 or 3.
+_MOST_QUEUED = 2
 
 
 class ClimateDataStore(Source):
@@ -27,96 +34,100 @@ class ClimateDataStore(Source):
     years = range(1940, (pd.Timestamp.now() - pd.Timedelta(days=7)).year)
     levels_hpa = (50, 70, *range(100, 250, 25), *range(250, 750, 50), *range(750, 1001, 25))
 
+    # From `connect` on.
+    _api: "Api"
+    _waiting: WaitingList
+
+    @classmethod
+    def can_serve(cls, request: Request) -> bool:
+        return super().can_serve(request) and _divides_a_day(request.step)
+
+    @classmethod
+    def caveats(cls, request: Request) -> list[str]:
+        account = "That needs a CDS account, with its key in ~/.cdsapirc."
+        return [account] if has_extra("cds") else [account, f"Install its client first: {install_command('cds')}"]
+
     def jobs(self, request: Request) -> list[Job]:
         require_extra("cds", "The CDS")
-        if timedelta(days=1) % request.step:
+        if not _divides_a_day(request.step):
             raise DcoError("For the CDS, --step must divide a day: 1h, 3h, 6h, 12h or 24h, for example.")
         if not self.can_serve(request):
             raise DcoError(f"ERA5's whole years are {self.years[0]} to {self.years[-1]}. Change --years.")
-        grid = Grid.regular(request.spacing_deg)
-        common = {
-            "product_type": ["reanalysis"],
-            "data_format": "netcdf",
-            "download_format": "unarchived",
-            "grid": f"{request.spacing_deg:g}/{request.spacing_deg:g}",
-            "area": [grid.lat_deg[-1], grid.lon_deg[0], grid.lat_deg[0], grid.lon_deg[-1]],
-        }
-
-        def job(name: str, channels: list[str], times: pd.DatetimeIndex, keys: dict[str, list[str]]) -> Job:
-            parts = {"year": "%Y", "month": "%m", "day": "%d", "time": "%H:%M"}
-            dates = {key: list(times.strftime(form).unique()) for key, form in parts.items()}
-            size = _BYTES_PER_VALUE * grid.size * len(channels) * len(times)
-            label = f"{', '.join(keys['variable'])} for {times[0]:%Y-%m} in {name}"
-            fetch = partial(self._fetch, name, common | keys | dates, label, size)
-            return Job(label, tuple(channels), size, 2 * size, fetch)
-
-        # A request is for every variable at every level, so only variables with equal levels share one.
-        by_levels: dict[tuple[int | None, ...], dict[str, list[str]]] = {}
-        for quantity, levels in request.by_quantity().items():
-            by_levels.setdefault(tuple(sorted(levels.values(), key=str)), {})[ERA5_NAMES[quantity]] = list(levels)
         times = pd.DatetimeIndex(request.times)
         jobs = []
         if static := request.fetched_static:
-            jobs.append(job(_SINGLE_LEVELS, static, times[:1], {"variable": [_STATIC_NAMES[n] for n in static]}))
+            variables = {"variable": [_STATIC_NAMES[name] for name in static]}
+            jobs.append(self._job(request.spacing_deg, static, times[:1], variables))
+        groups = list(_groups(request))
         for month in times.groupby(times.to_period("M")).values():
-            for levels_hpa, variables in by_levels.items():
-                keys = {"variable": list(variables)}
-                if levels_hpa != (None,):
-                    keys["pressure_level"] = [str(level) for level in levels_hpa]
-                name = _PRESSURE_LEVELS if "pressure_level" in keys else _SINGLE_LEVELS
-                jobs.append(job(name, [channel for held in variables.values() for channel in held], month, keys))
+            jobs += [self._job(request.spacing_deg, channels, month, fields) for channels, fields in groups]
         return jobs
 
-    def _fetch(
-        self, name: str, query: dict[str, Any], label: str, size: int, folder: Path, advance: Advance
-    ) -> list[Path]:
-        import cdsapi
+    def connect(self) -> None:
+        from dco_cli.data.sources.cds_api import Api  # it needs the extra
 
-        try:
-            client = cdsapi.Client(
-                url=self.url or None,
-                quiet=True,
-                progress=False,
-                verify=True,
-                debug_callback=lambda *_: None,  # it would log the key
-                timeout=retries.STALL_S,
-                retry_max=retries.ATTEMPTS,
-                sleep_max=20 * retries.FIRST_WAIT_S,
-            )
-        except Exception:  # cdsapi raises nothing narrower
-            raise DcoError(
-                "The CDS needs an account's url and key, in ~/.cdsapirc or in CDSAPI_URL and CDSAPI_KEY. "
-                "See https://cds.climate.copernicus.eu/how-to-api"
-            ) from None
-        paths = list(_retrieve(client, name, query, label, folder))
-        advance(size)
+        self._api, self._waiting = Api(self.url or None), WaitingList()
+
+    def _job(
+        self, spacing_deg: float, channels: list[str], times: pd.DatetimeIndex, fields: dict[str, list[str]]
+    ) -> Job:
+        """`times` lie in one month, and `fields` are the query's keys that choose variables and levels."""
+        grid = Grid.regular(spacing_deg)
+        query: dict[str, Any] = {
+            "product_type": ["reanalysis"],
+            "data_format": "netcdf",
+            "download_format": "unarchived",
+            "grid": f"{spacing_deg:g}/{spacing_deg:g}",
+            "area": [grid.lat_deg[-1], grid.lon_deg[0], grid.lat_deg[0], grid.lon_deg[-1]],
+            **fields,
+            **{key: list(times.strftime(form).unique()) for key, form in _DATE_FORMATS.items()},
+        }
+        data_set = _PRESSURE_LEVELS if "pressure_level" in fields else _SINGLE_LEVELS
+        label = f"{', '.join(fields['variable'])} for {times[0]:%Y-%m} in {data_set}"
+        size = _BYTES_PER_VALUE * grid.size * len(channels) * len(times)
+        fetch = partial(self._fetch, Order(data_set, query, label), size)
+        return Job(label, tuple(channels), size, 2 * size, fetch, ServerQueue(data_set, _MOST_QUEUED))
+
+    def _fetch(self, order: Order, size: int, folder: Path, advance: Advance) -> list[Path]:
+        paths = list(self._replies(order, folder, advance))
+        advance(size, self._waiting.status())
         return paths
 
+    def _replies(self, order: Order, folder: Path, advance: Advance) -> Iterator[Path]:
+        """The files that answer an order. One that is refused as too large is asked for in halves, one at a time."""
+        days = order.query["day"]
+        path = folder / f"{days[0]}-{days[-1]}.nc"
+        refused = path.with_suffix(".refused")
+        if not path.exists() and not refused.exists():
+            try:
+                Retrieval(self._api, self._waiting, order, path, advance).run()
+            except TooLargeError:
+                if len(days) == 1:
+                    raise
+                with writing(refused):
+                    refused.touch()
+        if path.exists():
+            yield path
+        else:
+            for half in (days[: len(days) // 2], days[len(days) // 2 :]):
+                yield from self._replies(replace(order, query=order.query | {"day": half}), folder, advance)
 
-def _retrieve(client: Any, name: str, query: dict[str, Any], label: str, folder: Path) -> Iterator[Path]:
-    """The reply's files. A request that is refused as too large is asked for in halves."""
-    days = query["day"]
-    path = folder / f"{days[0]}-{days[-1]}.nc"
-    refused = path.with_suffix(".refused")
-    if not path.exists() and not refused.exists():
-        try:
-            client.retrieve(name, query, str(path.with_suffix(".part")))
-            path.with_suffix(".part").rename(path)
-        except Exception as error:  # cdsapi's failures share no base class
-            cause = " ".join(str(error).replace(client.key, "<key>").split()).rstrip(".")
-            status = getattr(getattr(error, "response", None), "status_code", 500)
-            if "cost limits exceeded" in cause.lower() and len(days) > 1:
-                refused.touch()
-            elif isinstance(error, OSError) and error.errno:
-                raise WriteError(f"Cannot write {label} to {folder}: {error.strerror}.") from None
-            elif status in (401, 403):
-                raise DcoError(
-                    f"The CDS refused {label}: {cause}. Check your key, and accept the terms on the data set's page."
-                ) from None
-            else:
-                raise SourceError(f"Cannot fetch {label}: {cause}.") from None
-    if path.exists():
-        yield path
-    else:
-        for half in (days[: len(days) // 2], days[len(days) // 2 :]):
-            yield from _retrieve(client, name, query | {"day": half}, label, folder)
+
+def _divides_a_day(step: timedelta) -> bool:
+    """A query names the same hours for each of its days."""
+    return not timedelta(days=1) % step
+
+
+def _groups(request: Request) -> Iterator[tuple[list[str], dict[str, list[str]]]]:
+    """The channels of each query, with its keys that choose variables and levels.
+
+    A query is for every variable at every level, so only variables with equal levels share one.
+    """
+    by_levels: dict[tuple[int | None, ...], dict[str, list[str]]] = {}
+    for quantity, levels in request.by_quantity().items():
+        by_levels.setdefault(tuple(sorted(levels.values(), key=str)), {})[ERA5_NAMES[quantity]] = list(levels)
+    for levels_hpa, variables in by_levels.items():
+        fields = {"variable": list(variables)}
+        if levels_hpa != (None,):
+            fields["pressure_level"] = [str(level) for level in levels_hpa]
+        yield [channel for channels in variables.values() for channel in channels], fields

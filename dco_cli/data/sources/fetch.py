@@ -116,6 +116,8 @@ class Fetch:
     def run(self, folder: Path, workers: Workers) -> Files:
         """Fetch what is left, and give all the pieces."""
         left = self._left(folder)
+        if left:
+            self.source.connect()
         with (
             track("Fetching", sum(job.transfer_bytes for job in left)) as advance,
             closing(arrivals(left, lambda job: self._piece(folder, job).with_suffix(""), advance)) as arrived,

@@ -67,6 +67,14 @@ class Request:
 
 
 @dataclass(frozen=True)
+class ServerQueue:
+    """A queue at the source, in which one user may hold only so many places."""
+
+    name: str
+    places: int
+
+
+@dataclass(frozen=True)
 class Job:
     """`fetch` gets a folder that outlives interruptions, and reports bytes as they arrive."""
 
@@ -75,6 +83,7 @@ class Job:
     transfer_bytes: int
     scratch_bytes: int
     fetch: Callable[[Path, Advance], Files]
+    queue: ServerQueue | None = None  # where it holds a place while it runs
 
 
 class Source(ABC):
@@ -91,6 +100,9 @@ class Source(ABC):
     @abstractmethod
     def jobs(self, request: Request) -> list[Job]:
         """Looks at the remote catalogue, and transfers no fields."""
+
+    def connect(self) -> None:  # noqa: B027  (most sources need no account)
+        """Sign in. It is called once before any job runs, and never for a plan alone."""
 
     @classmethod
     def _flat_channels(cls) -> tuple[str, ...]:
