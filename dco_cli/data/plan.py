@@ -18,7 +18,8 @@ class Plan:
     selection: Selection
     transfer_bytes: int = 0
     transfer_is_exact: bool = True
-    working_bytes: int = 0  # for downloads, freed before the features are made
+    download_bytes: int = 0  # the most that downloads take at once, until each is cut down to a piece
+    piece_bytes: int = 0  # kept until the data set is whole
 
     @property
     def data_bytes(self) -> int:
@@ -30,7 +31,11 @@ class Plan:
 
     @property
     def needed_bytes(self) -> int:
-        return self.data_bytes + max(self.feature_bytes, self.working_bytes)
+        """The most that is on the disk at any stage."""
+        fetching = self.download_bytes + self.piece_bytes
+        joining = self.piece_bytes + self.data_bytes
+        training = self.data_bytes + self.feature_bytes
+        return max(fetching, joining, training)
 
     @property
     def fits(self) -> bool:

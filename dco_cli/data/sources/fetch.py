@@ -1,5 +1,6 @@
 """Running a source's jobs: in parallel, each cut down to a finished piece that is never fetched again."""
 
+import heapq
 import os
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
@@ -105,12 +106,14 @@ class Fetch:
         if done := len(self._jobs) - len(left):
             log.info(f"Resuming: {done} of {len(self._jobs)} parts are already here.")
         plan = Plan(path, self._origin(), self._expected)
-        pieces_bytes = plan.data_bytes * len(left) // len(self._jobs)
+        # One download is being cut down while the next ones run.
+        largest_downloads = heapq.nlargest(TRANSFERS + 1, (job.scratch_bytes for job in left))
         return replace(
             plan,
             transfer_bytes=sum(job.transfer_bytes for job in left),
             transfer_is_exact=self.source.sizes_are_exact,
-            working_bytes=pieces_bytes + sum(sorted(job.scratch_bytes for job in left)[-TRANSFERS - 1 :]),
+            download_bytes=sum(largest_downloads),
+            piece_bytes=plan.data_bytes * len(left) // len(self._jobs),
         )
 
     def run(self, folder: Path, workers: Workers) -> Files:

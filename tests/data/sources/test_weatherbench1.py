@@ -134,6 +134,12 @@ def test_the_default_plan_takes_one_request_for_each_file_and_all_in_one_round(f
     assert plans[0].transfer_bytes == pytest.approx(3 * 0.85 * 8760 * (6 * 13 + 3) * 32 * 64 * 4, rel=1e-4)
 
 
+def test_the_disk_needed_leaves_out_the_data_set_while_downloads_take_their_most(full_size_server, dco):
+    """Five downloads of 13 levels, packed and unpacked, take 8.6 GB, and the pieces 3.7 GB."""
+    out = dco("prepare", "--scale", "small", "--url", full_size_server.url, "--dry-run").out
+    assert "Transfer     14.8 GB" in out and "up to 12.3 GB (data set 3.7 GB, features 7.3 GB)" in out
+
+
 def test_the_user_is_told_what_is_going_on_before_the_first_reply(server, capsys, dco):
     told_by_then = []
     server.fault = lambda path, span: told_by_then.append(capsys.readouterr().err)
