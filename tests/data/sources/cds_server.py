@@ -136,7 +136,6 @@ def write_replies(root):
             times = pd.date_range(f"2018-{month}-{day}", periods=2, freq="12h")
             upper = field("z", times, [500]).to_dataset().rename(level="pressure_level")
             _write_reply(root / f"files/geopotential-{month:02}-{half}", upper, zipped=month % 2)
-        _write_reply(root / f"files/2m_temperature-{month:02}-0", field("t2m", times - pd.Timedelta(days=19)))
     surface = (constants().orography * 9.80665).assign_attrs(units="m**2 s**-2", GRIB_typeOfLevel="surface")
     fixed = xr.Dataset({"lsm": constants().lsm, "z": surface}).expand_dims(time=times[:1])
     _write_reply(root / "files/land_sea_mask-01-0", fixed)

@@ -124,7 +124,7 @@ def test_a_request_over_the_cost_limit_is_halved(server):
 
 def test_no_more_requests_queue_for_a_data_set_than_the_cds_allows(server):
     server.polls = 2
-    assert_whole(fetch(inputs="z500,t2m"))
+    assert_whole(fetch())
     assert server.rejections == 0
 
 
