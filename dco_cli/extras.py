@@ -7,7 +7,7 @@ from importlib.util import find_spec
 from dco_cli.errors import DcoError
 
 # Each extra of pyproject.toml that a feature needs, and the module that shows it to be there.
-MODULES = {"cds": "cdsapi", "dask": "distributed", "fno": "neuralop", "grib": "cfgrib", "tensorboard": "tensorboard"}
+MODULES = {"cds": "cdsapi", "dask": "distributed", "fno": "neuralop", "grib": "eccodes", "tensorboard": "tensorboard"}
 
 
 def has_extra(extra: str) -> bool:

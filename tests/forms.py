@@ -1,5 +1,7 @@
 """The same weather, as different centres and tools save it. Each form writes files and returns their names."""
 
+import bz2
+import gzip
 import zipfile
 from pathlib import Path
 
@@ -133,6 +135,32 @@ def grib_whose_last_run_has_fewer_steps_and_comes_twice(clean):
     return write_grib("runs.grib", analyses + forecasts + analyses[-1:])
 
 
+def grib_behind_bulletin_headers(clean):
+    header = b"0000477100\x01\r\r\n673\r\r\nHPHK89 LFPW 300000\r\r\n"
+    Path("feed").mkdir()
+    Path("feed/README").write_text("GRIB files, as they came over the GTS")
+    with Path("feed/HPHK89").open("wb") as file:
+        for message in messages_of(clean):
+            write_grib("one", [message])
+            file.write(header + Path("one").read_bytes() + b"\r\r\n\x03")
+    return ["feed"]
+
+
+def gzipped_netcdf(clean):
+    Path("input.nc.gz").write_bytes(gzip.compress(clean.to_netcdf()))
+    return ["input.nc.gz"]
+
+
+def folder_of_compressed_grib(clean):
+    Path("folder").mkdir()
+    Path("folder/notes.txt.gz").write_bytes(gzip.compress(b"not weather"))
+    for index, message in enumerate(messages_of(clean)):
+        write_grib("one", [message])
+        name, compress = (f"{index}.grib2.bz2", bz2.compress) if index % 2 else (f"f{index:03}.gz", gzip.compress)
+        Path("folder", name).write_bytes(compress(Path("one").read_bytes()))
+    return ["folder"]
+
+
 def two_grids_in_one_file(clean):
     other = clean.t850.roll(longitude=3, roll_coords=True).rename(latitude="lat_2", longitude="lon_2")
     other.lat_2.attrs["units"], other.lon_2.attrs["units"] = "degrees_north", "degrees_east"
@@ -189,6 +217,9 @@ FORMS = [
     meshed_coordinates,
     grib_without_a_suffix,
     grib_whose_last_run_has_fewer_steps_and_comes_twice,
+    grib_behind_bulletin_headers,
+    gzipped_netcdf,
+    folder_of_compressed_grib,
     two_grids_in_one_file,
     float32_seconds,
     absolute_times_from_cdo,

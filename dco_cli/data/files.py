@@ -1,7 +1,10 @@
-"""Finding and opening the user's files: NetCDF, Zarr, GRIB, and zips of them."""
+"""Finding and opening the user's files: NetCDF, Zarr and GRIB, plain, zipped or compressed."""
 
+import bz2
 import glob
+import gzip
 import os
+import re
 import tempfile
 import threading
 import warnings
@@ -13,11 +16,11 @@ from typing import Any, NamedTuple
 import netCDF4
 import xarray as xr
 
-from dco_cli.data.grib import open_grib
 from dco_cli.data.store import STORE
 from dco_cli.data.zarr_stores import open_zarr
-from dco_cli.disk import reading, require_room
+from dco_cli.disk import format_bytes, reading, require_room, writing
 from dco_cli.errors import DcoError, listing
+from dco_cli.extras import require_extra
 from dco_cli.progress import log
 from dco_cli.workspace import MANIFEST, Location, as_path
 
@@ -25,11 +28,17 @@ File = Location | xr.Dataset | xr.DataArray
 Files = File | Iterable[File]
 
 _SUFFIXES = {".nc", ".nc4", ".cdf", ".netcdf", ".grib", ".grb", ".grib1", ".grib2", ".grb2", ".zip"}
-_UNMISTAKABLE = (b"GRIB", b"CDF\x01", b"CDF\x02", b"CDF\x05", b"\x89HDF")
+_NETCDF_MAGIC = (b"CDF\x01", b"CDF\x02", b"CDF\x05", b"\x89HDF")
+# A GRIB message may stand behind a WMO bulletin's header. Its eighth byte, the edition, tells it from text.
+_GRIB_START = re.compile(rb"GRIB...[\x01\x02]|^GRIB.{0,3}\Z", re.DOTALL)
+_HEAD_BYTES = 512  # past any bulletin's header, and short of the first member of a tar file
+_DECOMPRESSORS: dict[bytes, Callable[[Path], Any]] = {b"\x1f\x8b": gzip.open, b"BZh": bz2.open}
+_COMPRESSED_SUFFIXES = {".gz", ".bz2"}
+_BLOCK_BYTES = 2**24
 # Times are decoded later, where a calendar that xarray refuses can be handled.
 _UNDECODED: dict[str, Any] = {"decode_times": False, "decode_timedelta": False, "cache": False}
 _UNZIPPED = "zip-"
-# Held to read from or release a file: the NetCDF and GRIB libraries are not thread-safe.
+# Held to open, read, write or release a file: the NetCDF and GRIB libraries are not thread-safe.
 DECODER_LOCK = threading.RLock()
 
 
@@ -43,7 +52,7 @@ class Opened(NamedTuple):
 
 
 def open_files(files: Files, scratch: Path, label: str | None = None) -> Iterator[Opened]:
-    """Lazy datasets. Zips and GRIB indexes go under `scratch`."""
+    """Lazy datasets. Zips and compressed files are unpacked under `scratch`."""
     for item in [files] if isinstance(files, str | os.PathLike | xr.Dataset | xr.DataArray) else files:
         if isinstance(item, xr.Dataset | xr.DataArray):
             dataset = item if isinstance(item, xr.Dataset) else item.to_dataset(name=item.name or "field")
@@ -54,7 +63,7 @@ def open_files(files: Files, scratch: Path, label: str | None = None) -> Iterato
 
 
 def unzipped(scratch: Path) -> list[Path]:
-    """The folders that `open_files` has unpacked zips into."""
+    """The folders that `open_files` has unpacked zips and compressed files into."""
     return sorted(scratch.glob(f"{_UNZIPPED}*"))
 
 
@@ -78,7 +87,7 @@ def _walk(path: Path) -> Iterator[Path]:
     """The weather files under `path`, known by suffix or by their first bytes. Work folders are passed over."""
     try:
         if not path.is_dir():
-            if path.suffix.lower() in _SUFFIXES or (path.is_file() and _magic(path) in _UNMISTAKABLE):
+            if _has_weather_suffix(path) or (path.is_file() and _has_weather_head(path)):
                 yield path
         elif is_zarr(path):
             yield path
@@ -94,9 +103,30 @@ def is_work_folder(path: Path) -> bool:
     return any(path.glob(f"data/*/{MANIFEST}")) and any(path.glob(f"data/*/{STORE}"))
 
 
-def _magic(path: Path) -> bytes:
+def _has_weather_suffix(path: Path) -> bool:
+    uncompressed = path.with_suffix("") if path.suffix.lower() in _COMPRESSED_SUFFIXES else path
+    return uncompressed.suffix.lower() in _SUFFIXES
+
+
+def _has_weather_head(path: Path) -> bool:
+    head = _head(path)
+    if decompressor := _decompressor(head):
+        with reading(str(path)), decompressor(path) as file:
+            head = file.read(_HEAD_BYTES)
+    return _is_netcdf_or_grib(head)
+
+
+def _is_netcdf_or_grib(head: bytes) -> bool:
+    return head.startswith(_NETCDF_MAGIC) or (not head.startswith(b"PK") and bool(_GRIB_START.search(head)))
+
+
+def _head(path: Path) -> bytes:
     with path.open("rb") as file:
-        return file.read(4)
+        return file.read(_HEAD_BYTES)
+
+
+def _decompressor(head: bytes) -> Callable[[Path], Any] | None:
+    return next((opener for magic, opener in _DECOMPRESSORS.items() if head.startswith(magic)), None)
 
 
 def _open(path: Path, label: str, scratch: Path) -> Iterator[Opened]:
@@ -105,26 +135,39 @@ def _open(path: Path, label: str, scratch: Path) -> Iterator[Opened]:
             yield Opened(label, open_zarr(path.absolute(), {"consolidated": _is_consolidated(path)}, **_UNDECODED))
             return
         # Suffixes mislead: the CDS saves zips as .nc, and NCEP's GRIB files have none.
-        magic = _magic(path)
-        if magic.startswith(b"PK"):
+        head = _head(path)
+        if head.startswith(b"PK"):
             yield from _open_zip(path, label, scratch)
-        elif magic == b"GRIB":
-            for held in open_grib(path.absolute(), label, scratch, _UNDECODED):
-                if isinstance(held, DcoError):
-                    yield Opened(label, xr.Dataset(), fault=str(held))
-                else:
-                    yield Opened(label, held)
-        elif magic.startswith((b"CDF", b"\x89HDF")):
-            if magic.startswith(b"CDF") and not _is_whole(path, magic):
-                raise DcoError(f"{label} is cut short: it lacks data that its header lists. Fetch it again.")
-            store = xr.backends.NetCDF4DataStore.open(str(path.absolute()))
-            dataset = xr.open_dataset(store, engine=xr.backends.StoreBackendEntrypoint, **_UNDECODED)
-            if groups := [name for name, group in store.ds.groups.items() if _holds_maps(group)]:
-                log.warning(f"Left out, as groups are not read: {listing(groups)} in {label}.")
-            yield Opened(label, dataset, store.close)
+        elif decompressor := _decompressor(head):
+            yield from _open(_decompress(path, decompressor, label, scratch), label, scratch)
+        elif head.startswith((b"CDF", b"\x89HDF")):
+            yield _open_netcdf(path, label, head[:4])
+        elif _GRIB_START.search(head):
+            yield from _open_grib(path, label)
         else:
-            kind = "empty" if not magic else "a web page" if magic.lstrip()[:1] == b"<" else "of another kind"
-            raise DcoError(f"{label} is {kind}. It should be NetCDF, Zarr, GRIB or a zip of them.")
+            kind = "empty" if not head else "a web page" if head.lstrip()[:1] == b"<" else "of another kind"
+            raise DcoError(f"{label} is {kind}. It should be NetCDF, Zarr or GRIB, perhaps as zip, gzip or bzip2.")
+
+
+def _open_netcdf(path: Path, label: str, magic: bytes) -> Opened:
+    if magic.startswith(b"CDF") and not _is_whole(path, magic):
+        raise DcoError(f"{label} is cut short: it lacks data that its header lists. Fetch it again.")
+    store = xr.backends.NetCDF4DataStore.open(str(path.absolute()))
+    dataset = xr.open_dataset(store, engine=xr.backends.StoreBackendEntrypoint, **_UNDECODED)
+    if groups := [name for name, group in store.ds.groups.items() if _holds_maps(group)]:
+        log.warning(f"Left out, as groups are not read: {listing(groups)} in {label}.")
+    return Opened(label, dataset, store.close)
+
+
+def _open_grib(path: Path, label: str) -> Iterator[Opened]:
+    require_extra("grib", f"The GRIB file {label}")
+    from dco_cli.data.grib.datasets import open_grib
+
+    for outcome in open_grib(path.absolute(), label):
+        if isinstance(outcome, DcoError):
+            yield Opened(label, xr.Dataset(), fault=str(outcome))
+        else:
+            yield Opened(label, outcome)
 
 
 def _holds_maps(group: netCDF4.Group) -> bool:
@@ -160,3 +203,20 @@ def _open_zip(path: Path, label: str, scratch: Path) -> Iterator[Opened]:
         raise DcoError(f"{label} holds no NetCDF, Zarr or GRIB file.")
     for member in members:
         yield from _open(member, f"{member.relative_to(folder)} in {label}", scratch)
+
+
+def _decompress(path: Path, decompressor: Callable[[Path], Any], label: str, scratch: Path) -> Path:
+    """Write the NetCDF or GRIB file within a compressed one under `scratch`, since neither can be read as a stream."""
+    with decompressor(path) as packed:
+        block = packed.read(_BLOCK_BYTES)
+        if not _is_netcdf_or_grib(block[:_HEAD_BYTES]):
+            raise DcoError(f"{label} is compressed, and is not one NetCDF or GRIB file. Unpack it first.")
+        plain = Path(tempfile.mkdtemp(prefix=_UNZIPPED, dir=scratch), "unpacked")
+        written = 0
+        # Neither format states its full size, so the room is checked block by block.
+        while block:
+            require_room(scratch, len(block), f"After {format_bytes(written)}, unpacking more of {label} in TMPDIR")
+            with writing(plain), plain.open("ab") as file:
+                written += file.write(block)
+            block = packed.read(_BLOCK_BYTES)
+    return plain

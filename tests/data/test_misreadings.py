@@ -25,12 +25,6 @@ def test_grib_messages_that_clash_in_one_file_stop_only_those_who_need_them():
         read(files)
 
 
-@pytest.mark.parametrize("key", ["iScansNegatively", "jPointsAreConsecutive"])
-def test_grib_in_an_order_that_cfgrib_ignores_is_refused(key):
-    with pytest.raises(DcoError, match=key):
-        read(write_grib("in.grib", messages_of(CLEAN, **{key: 1})))
-
-
 def test_a_rate_at_the_instant_and_on_average_are_two_channels():
     rate = {"centre": 7, "typeOfLevel": "surface", "parameterCategory": 1, "parameterNumber": 7}
     mean = {"productDefinitionTemplateNumber": 8} | rate | {"typeOfStatisticalProcessing": 0}
