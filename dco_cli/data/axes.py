@@ -5,18 +5,25 @@ from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
-import pandas as pd
 import xarray as xr
 
-from dco_cli.errors import DcoError
+from dco_cli.data import regridding_advice as advice
+from dco_cli.data.dates import decode_dates, decode_lead, holds_dates, holds_durations
+from dco_cli.errors import DcoError, listing
 from dco_cli.geometry.grid import is_other_angle
 from dco_cli.variables import conversion
 
-# Names for files whose coordinates have no CF attributes, as WeatherBench's do not.
-_NAMES = {"latitude": ("latitude", "lat", "lats", "xlat"), "longitude": ("longitude", "lon", "lons", "xlong")}
-_TIMES = ("valid_time", "time", "datetime", "date")
+# Names for files whose coordinates have no CF attributes, as WeatherBench's and WRF's do not.
+_NAMES = {
+    "latitude": ("latitude", "lat", "lats", "xlat", "xlat_m"),
+    "longitude": ("longitude", "lon", "lons", "xlong", "xlong_m"),
+}
+_WRF_TIMES = "Times"
+_TIMES = ("valid_time", _WRF_TIMES.lower(), "time", "datetime", "date")
+_INITIAL_TIMES = re.compile(r"s|(forecast_)?ref(erence)?_?time\d*|init(ial|iali[sz]ation)?(_?(time|date).*)?")
 _STEPS = ("step", "prediction_timedelta")
 _PERIODS = ("lead_time", "leadtime", "forecast_period")  # these may stand beside a time that is already the valid one
+_LIKELY_LEADS = re.compile(r"l|tau|fhr|.*(lead|forecast|fcst|horizon).*")  # if they hold durations
 _PRESSURES = ("level", "lev", "plev", "pressure_level", "pressure", "isobaricinhpa")
 _MEMBERS = ("number", "member", "member_id", "realization", "ensemble", "ens")
 
@@ -26,31 +33,78 @@ class NoGridError(DcoError):
 
 
 def with_horizontal_axes(dataset: xr.Dataset, label: str) -> xr.Dataset:
-    """The dataset, with dimensions `latitude` and `longitude` that carry their coordinates."""
-    found = {}
-    for axis, names in _NAMES.items():
-        candidates = [name for name in dataset.variables if str(name).lower() in names]
-        if not any(dataset[name].ndim == 1 for name in candidates):
-            import cf_xarray  # noqa: F401  (registers the .cf accessor, and is slow to import)
+    """The dataset, with dimensions `latitude` and `longitude` that carry their coordinates.
 
-            candidates += dataset.cf.coordinates.get(axis, [])
-        if not candidates:
-            raise NoGridError(
-                f"{label} has no {axis} coordinate. dco reads latitude-longitude grids, outside any group."
-            )
-        found[axis] = _one_dimensional(_in_degrees(min((dataset[n] for n in candidates), key=np.ndim), label), label)
-    lat, lon = found["latitude"], found["longitude"]
+    Times that it holds as plain variables become coordinates too, so that each field carries them.
+    """
+    dataset = _with_time_coordinates(dataset)
+    found = {axis: _horizontal_coordinate(dataset, axis, label) for axis in _NAMES}
+    if found["latitude"].ndim == 1 and found["latitude"].dims == found["longitude"].dims:
+        raise _scattered(label)  # before the units are checked, since ICON's are radians
+    lat, lon = (_one_dimensional(_in_degrees(coordinate, label), dataset, label) for coordinate in found.values())
     if lat.dims == lon.dims:
-        raise DcoError(
-            f"{label} holds scattered points or a reduced grid, not rows and columns. "
-            "Regrid it to latitude and longitude first, for example with `cdo remapbil`."
-        )
+        raise _scattered(label)
     if not (np.abs(lat.values) <= 90.001).all() or not (np.abs(lon.values) <= 720).all():
         raise DcoError(f"{label} has latitudes or longitudes that are missing or not in degrees.")
     bare = dataset.drop_vars({lat.name, lon.name, *_NAMES, *lat.dims, *lon.dims}, errors="ignore")
-    renames = {axis.dims[0]: name for name, axis in found.items() if axis.dims[0] in bare.dims}
+    renames = {axis.dims[0]: name for name, axis in zip(_NAMES, (lat, lon), strict=True) if axis.dims[0] in bare.dims}
     bare = bare.rename({old: new for old, new in renames.items() if old != new})
     return bare.assign_coords(latitude=lat.values.clip(-90, 90), longitude=lon.values)
+
+
+def _horizontal_coordinate(dataset: xr.Dataset, axis: str, label: str) -> xr.DataArray:
+    """The latitudes or the longitudes, as the file has them."""
+    candidates = [name for name in dataset.variables if str(name).lower() in _NAMES[axis]]
+    if not any(dataset[name].ndim == 1 for name in candidates):
+        import cf_xarray  # noqa: F401  (registers the .cf accessor, and is slow to import)
+
+        candidates += dataset.cf.coordinates.get(axis, [])
+    if not candidates:
+        _require_no_other_grid(dataset, label)
+        raise NoGridError(f"{label} has no {axis} coordinate. dco reads latitude-longitude grids, outside any group.")
+    coordinate = min((dataset[name] for name in candidates), key=np.ndim)
+    if coordinate.ndim == 1 and not _says_true_degrees(coordinate):
+        _require_unrotated(dataset, label)  # rotated axes too may be called lat and lon
+    return coordinate
+
+
+def _scattered(label: str) -> DcoError:
+    return DcoError(f"{label} holds scattered points, as a reduced or unstructured grid does. {advice.SCATTERED}")
+
+
+def _says_true_degrees(coordinate: xr.DataArray) -> bool:
+    units = str(coordinate.attrs.get("units")).lower()
+    return coordinate.attrs.get("standard_name") in _NAMES or bool(re.fullmatch(r"degrees?_?(north|east|n|e)", units))
+
+
+def _attribute_values(dataset: xr.Dataset, key: str) -> set[str]:
+    return {str(variable.attrs[key]) for variable in dataset.variables.values() if key in variable.attrs}
+
+
+def _grid_mappings(dataset: xr.Dataset) -> set[str]:
+    """CF's names for the mappings that the variables refer to. Regridding may leave an unused one behind."""
+    used = set()
+    for variable in dataset.variables.values():
+        used.add(str(variable.attrs.get("grid_mapping", variable.encoding.get("grid_mapping"))))
+    return {str(dataset[name].attrs.get("grid_mapping_name", name)) for name in used if name in dataset.variables}
+
+
+def _require_unrotated(dataset: xr.Dataset, label: str) -> None:
+    has_mapping = "rotated_latitude_longitude" in _grid_mappings(dataset)
+    if has_mapping or "grid_latitude" in _attribute_values(dataset, "standard_name"):
+        raise DcoError(f"{label} is on a rotated-pole grid. {advice.ROTATED}")
+
+
+def _require_no_other_grid(dataset: xr.Dataset, label: str) -> None:
+    """Refuse, by its name, any other kind of grid that the file declares."""
+    _require_unrotated(dataset, label)
+    if projections := _grid_mappings(dataset) - {"latitude_longitude"}:
+        raise DcoError(f"{label} is on a projected grid: {listing(sorted(projections))}. {advice.PROJECTED}")
+    written_by_cdo = _attribute_values(dataset, "CDI_grid_type")
+    if "gaussian_reduced" in written_by_cdo:
+        raise DcoError(f"{label} is on a reduced Gaussian grid. {advice.REDUCED_GAUSSIAN}")
+    if "spectral" in written_by_cdo:
+        raise DcoError(f"{label} is on a spectral grid, of spherical harmonics. {advice.SPECTRAL}")
 
 
 def _in_degrees(coordinate: xr.DataArray, label: str) -> xr.DataArray:
@@ -66,83 +120,103 @@ def _in_degrees(coordinate: xr.DataArray, label: str) -> xr.DataArray:
     return coordinate
 
 
-def _one_dimensional(coordinate: xr.DataArray, label: str) -> xr.DataArray:
+def _one_dimensional(coordinate: xr.DataArray, dataset: xr.Dataset, label: str) -> xr.DataArray:
     for dim in coordinate.dims:
         if coordinate.ndim > 1 and float(np.ptp(coordinate.values, coordinate.get_axis_num(dim)).max()) < 1e-5:
             coordinate = coordinate.isel({dim: 0})
     if coordinate.ndim > 1:
+        _require_no_other_grid(dataset, label)
         raise DcoError(
-            f"{label} is on a curvilinear grid: '{coordinate.name}' has two dimensions. "
-            "Regrid it to latitude and longitude first, for example with `cdo remapbil`."
+            f"{label} is on a curvilinear grid: '{coordinate.name}' has two dimensions. {advice.CURVILINEAR}"
         )
     if coordinate.size < 2:
         raise DcoError(f"{label} has a single '{coordinate.name}'. A grid needs at least 2 rows and columns.")
     return coordinate
 
 
+def _with_time_coordinates(dataset: xr.Dataset) -> xr.Dataset:
+    """Make coordinates of WRF's dates, and of a lead time that no field lists as its own."""
+    wrf_times = dataset.variables.get(_WRF_TIMES)
+    if wrf_times is not None and wrf_times.ndim == 1 and wrf_times.size and wrf_times.dtype.kind in "SUO":
+        is_static = np.strings.startswith(wrf_times.values.astype(str), "0000-00-00").all()  # as in geo_em files
+        if is_static:
+            return dataset.drop_vars(_WRF_TIMES).isel({wrf_times.dims[0]: 0})
+        return dataset.set_coords(_WRF_TIMES)
+    if any(_is_initial_time(str(name).lower(), dataset.variables[name]) for name in dataset.coords):
+        small = {name: array.variable for name, array in dataset.data_vars.items() if array.ndim <= 1}
+        return dataset.set_coords([name for name, variable in small.items() if _is_lead(str(name).lower(), variable)])
+    return dataset
+
+
 def valid_times(array: xr.DataArray, label: str) -> xr.Variable | None:
     """When the values hold, on the array's own dimensions. None if it has no time."""
     coords = {str(name).lower(): coordinate.variable for name, coordinate in array.coords.items()}
-    # GraphCast's `time` is a duration, and its dates are in `datetime`.
-    named = sorted((coords[name] for name in _TIMES if name in coords), key=lambda held: not _is_dated(held))
-    dated = list(filter(_is_dated, coords.values()))
-    if not named and not dated:
+    if (time_name := _time_name(coords)) is None:
         if dims := [dim for dim in array.dims if str(dim).lower() in _TIMES]:
             raise DcoError(f"{label} has a dimension '{dims[0]}' with no dates on it. Give it a coordinate.")
         return None
-    time = (named or sorted(dated, key=lambda c: c.attrs.get("standard_name") == "forecast_reference_time"))[0]
-    times = xr.Variable(time.dims, _decode_dates(time, label).reshape(time.shape))
-    if "valid_time" not in coords:
-        offsets = _STEPS if time.attrs.get("standard_name") == "time" else _STEPS + _PERIODS
-        for step in (coords[name] for name in offsets if name in coords):
-            step = xr.decode_cf(xr.Dataset({"lead": step}), decode_timedelta=True)["lead"].variable
-            times = times + step if step.dtype.kind == "m" else times
-    return times
+    times = decode_dates(coords[time_name], label)
+    found = _leads(coords, time_name) or _lead_in_attributes(array, time_name)
+    leads = [decode_lead(lead, name, label) for name, lead in found.items()]
+    if not all(lead.broadcast_equals(leads[0]) for lead in leads):
+        raise DcoError(f"{label} has several lead times that differ: {listing(found)}. Keep the one that holds.")
+    return times + leads[0] if leads else times
 
 
-def _is_dated(coordinate: xr.Variable) -> bool:
-    return coordinate.dtype.kind == "M" or " since " in str(coordinate.attrs.get("units")).lower()
+def _time_name(coords: dict[str, xr.Variable]) -> str | None:
+    """The coordinate with the valid times or, failing that, with the initial times."""
+    named = [name for name in _TIMES if name in coords]
+    dated = [name for name in (*named, *coords) if holds_dates(coords[name])]
+    initial = [name for name in dated if _is_initial_time(name, coords[name])]
+    says_valid = [name for name in dated if coords[name].attrs.get("standard_name") == "time"]
+    choices = [
+        *(name for name in named if name in dated and name not in initial),
+        *(says_valid if initial else []),
+        *(name for name in named if name in dated),
+        # GraphCast's `time` is a duration, and its dates are in `datetime`.
+        *(name for name in named if not holds_durations(coords[name])),
+        *(name for name in dated if name not in initial),
+        *initial,
+        *named,
+    ]
+    return choices[0] if choices else None
 
 
-def _decode_dates(time: xr.Variable, label: str) -> np.ndarray:
-    units = re.sub(r"(?i)^\w+ since ", lambda words: words[0].lower(), str(time.attrs.get("units", "")))
-    values = time.values.ravel()
-    try:
-        if units == "day as %Y%m%d.%f":  # from `cdo -a`
-            days = pd.to_datetime([str(int(value)) for value in values], format="%Y%m%d")
-            values = (days + pd.to_timedelta(values % 1, "D")).values
-        elif units.startswith("months since ") and (values % 1 == 0).all():
-            origin = pd.Timestamp(units.removeprefix("months since "))
-            values = np.array([origin + pd.DateOffset(months=int(n)) for n in values], "datetime64[s]")
-        elif " since " in units:
-            coder = xr.coders.CFDatetimeCoder(time_unit="s")
-            values = coder.decode(xr.Variable("time", values, time.attrs | {"units": units})).values
-        if values.dtype.kind not in "MO":
-            raise ValueError("they are not dates")
-        if values.dtype.kind == "O":  # a model calendar, whose dates are taken as they are written
-            values = np.array([date.isoformat() for date in values], "datetime64[us]")
-    except (ValueError, OverflowError, AttributeError, TypeError) as error:
-        calendar = time.attrs.get("calendar", time.encoding.get("calendar", "standard"))
-        raise DcoError(
-            f"Cannot read the times in {label} (units '{units}', calendar '{calendar}'): {error}. "
-            "Store real dates, with units such as 'hours since 2000-01-01'; "
-            "xarray's convert_calendar converts a 360-day calendar."
-        ) from None
-    if np.isnat(values).any():
-        raise DcoError(f"{label} has missing values among its times.")
-    dates = pd.DatetimeIndex(values).round(f"{_precision_min(time, units)}min").values.astype("datetime64[s]")
-    if ((dates < np.datetime64("0001")) | (dates >= np.datetime64("10000"))).any():
-        raise DcoError(f"{label} has times outside the years 1 to 9999 (units '{units}'). Shift them into those.")
-    return dates
+def _is_initial_time(name: str, coordinate: xr.Variable) -> bool:
+    says_so = coordinate.attrs.get("standard_name") == "forecast_reference_time" or _INITIAL_TIMES.fullmatch(name)
+    return bool(says_so) and name != "valid_time" and holds_dates(coordinate)
 
 
-def _precision_min(time: xr.Variable, units: str) -> int:
-    """Float32 seconds since 1970, for example, are right to two minutes only."""
-    to_minutes = conversion(units.partition(" ")[0], "min") if time.dtype == np.float32 else None
-    gap = float(np.spacing(np.abs(time.values).max(initial=0))) * to_minutes[0] if to_minutes else 0
-    if gap % 1 == 0:  # then the times that it can hold are whole minutes, and are likely meant
-        return 1
-    return next((minutes for minutes in (1, 5, 15, 30, 60) if minutes >= gap), 180)
+def _is_lead(name: str, coordinate: xr.Variable) -> bool:
+    if name in _STEPS + _PERIODS or coordinate.attrs.get("standard_name") == "forecast_period":
+        return not holds_dates(coordinate)
+    return bool(_LIKELY_LEADS.fullmatch(name)) and holds_durations(coordinate)
+
+
+def _leads(coords: dict[str, xr.Variable], time_name: str) -> dict[str, xr.Variable]:
+    """The lead times that must be added to the time coordinate. There are none if it holds the valid times."""
+    time = coords[time_name]
+    initial = [name for name, coordinate in coords.items() if _is_initial_time(name, coordinate)]
+    leads = {name: coordinate for name, coordinate in coords.items() if _is_lead(name, coordinate)}
+    if time_name in initial:
+        return leads or {name: coordinate for name, coordinate in coords.items() if holds_durations(coordinate)}
+    if time_name == "valid_time" or initial:
+        return {}
+
+    def counts(name: str, lead: xr.Variable) -> bool:
+        if name in _STEPS:  # bare numbers along the times count a model's steps
+            return holds_durations(lead) or not set(lead.dims) & set(time.dims)
+        return time.attrs.get("standard_name") != "time"
+
+    return {name: lead for name, lead in leads.items() if counts(name, lead)}
+
+
+def _lead_in_attributes(array: xr.DataArray, time_name: str) -> dict[str, xr.Variable]:
+    """NCL, in converting GRIB, makes a single lead time an attribute of each field."""
+    if not time_name.startswith("initial_time") or np.size(array.attrs.get("forecast_time", [])) != 1:
+        return {}
+    units = array.attrs.get("forecast_time_units", "")
+    return {"forecast_time": xr.Variable((), np.squeeze(array.attrs["forecast_time"]), {"units": units})}
 
 
 def member_coordinate(array: xr.DataArray) -> xr.DataArray | None:
