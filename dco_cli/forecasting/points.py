@@ -23,12 +23,17 @@ _HEADERS = {
 }
 _METRES = {"": 1.0} | dict.fromkeys(["m", "masl", "mamsl", "metres", "meters"], 1.0) | {"ft": 0.3048, "feet": 0.3048}
 _ELEVATIONS_M = (-500, 9000)
+_LIMITS_DEG = {"latitude": 90, "longitude": 360}
+_BLANKS = ("", "na", "n/a", "#n/a", "nan", "null", "-")
 _HEADER_LINES = 50
 _HEMISPHERES = {"latitude": "NS", "longitude": "EW"}
 
 
 def read_points(source: Location | pd.DataFrame, with_elevation: bool = False) -> pd.DataFrame:
-    """Columns `name`, `latitude`, `longitude` and perhaps `elevation`. Points without a name are numbered from 1."""
+    """Columns `name`, `latitude`, `longitude` and perhaps `elevation`. Points without a name are numbered from 1.
+
+    Rows without a position are left out, and counted in a warning.
+    """
     label = "The points table" if isinstance(source, pd.DataFrame) else str(source)
     if isinstance(source, pd.DataFrame):
         table = source.reset_index(drop=not all(name and name not in source for name in source.index.names))
@@ -39,22 +44,18 @@ def read_points(source: Location | pd.DataFrame, with_elevation: bool = False) -
     twice = table.columns[table.columns.duplicated()]
     if used := [held for held in twice if _plain(held) in _HEADERS["name"] or _elevation_unit(held) is not None]:
         raise DcoError(f"{label} has several columns called {used[0]}. Keep one.")
-    points, coordinates = {}, []
-    for axis, limit in (("latitude", 90), ("longitude", 360)):
-        columns = [column for column in table if _plain(column) in _HEADERS[axis]]
-        if len(columns) != 1:
-            raise DcoError(f"{label} needs one column called {axis}. Its columns: {listing(table)}.")
-        if is_other_angle(re.sub(r"^[^(\[]*", "", str(columns[0]))):
-            raise DcoError(
-                f"{label} has a column '{columns[0]}'. Give degrees north and east, negative for the others."
-            )
-        coordinates += columns
-        points[axis] = _degrees(table[columns[0]], axis)
-        if len(wrong := table.index[~(np.abs(points[axis]) <= limit)]):
-            raise DcoError(
-                f"{label}, row {wrong[0]}: '{table.at[wrong[0], columns[0]]}' is not a {axis}. "
-                f"Give decimal degrees from -{limit} to {limit}."
-            )
+    named = [column for header in _HEADERS["name"] for column in table if _plain(column) == header]
+    names = table[named[0]].astype(str).str.strip().to_numpy() if named else np.arange(1, len(table) + 1).astype(str)
+    coordinates = {axis: _coordinate_column(table, axis, label) for axis in _LIMITS_DEG}
+    is_placed = ~(_is_blank(coordinates["latitude"]) | _is_blank(coordinates["longitude"]))
+    if not is_placed.any():
+        is_placed[:] = True  # so that the first blank is refused
+    points = {axis: _checked_degrees(cells[is_placed], axis, label) for axis, cells in coordinates.items()}
+    if len(unplaced := table.index[~is_placed]):
+        log.warning(
+            f"Left out {len(unplaced):,} of {len(table):,} rows of {label}, which have no position: "
+            f"{listing((f'row {row}' for row in unplaced), 5)}."
+        )
     heights = {column: unit for column in table if (unit := _elevation_unit(column)) is not None}
     if heights and not with_elevation:
         log.warning(f"The elevations in {label} are not used: that needs a run with a finer --truth and orography.")
@@ -62,11 +63,46 @@ def read_points(source: Location | pd.DataFrame, with_elevation: bool = False) -
         raise DcoError(f"{label} has several columns of elevation: {listing(heights)}. Keep one.")
     elif heights:
         ((column, unit),) = heights.items()
-        has_decimal_commas = any("," in str(cell) for held in coordinates for cell in table[held])
-        points["elevation"] = _elevations_m(table[column], unit, label, has_decimal_commas)
-    named = [column for header in _HEADERS["name"] for column in table if _plain(column) == header]
-    names = table[named[0]].astype(str).str.strip().to_numpy() if named else np.arange(1, len(table) + 1).astype(str)
-    return pd.DataFrame({"name": names, **points})
+        has_decimal_commas = any("," in str(cell) for cells in coordinates.values() for cell in cells)
+        points["elevation"] = _elevations_m(table[column][is_placed], unit, label, has_decimal_commas)
+    return pd.DataFrame({"name": names[is_placed], **points})
+
+
+def _coordinate_column(table: pd.DataFrame, axis: str, label: str) -> pd.Series:
+    """The column of latitudes or longitudes. Of several, the only one that holds degrees."""
+    named = [cells for header, cells in table.items() if _plain(header) in _HEADERS[axis]]
+    if not named:
+        raise DcoError(f"{label} needs one column called {axis}. Its columns: {listing(table)}.")
+    # Environment Canada repeats each position as an integer, such as 485200000.
+    usable = named if len(named) == 1 else [cells for cells in named if _is_mostly_degrees(cells, axis)]
+    if len(usable) != 1:
+        headers = listing(f"'{cells.name}'" for cells in named)
+        raise DcoError(f"{label} needs one column called {axis}, and has {headers}. Keep the one in decimal degrees.")
+    (cells,) = usable
+    if is_other_angle(re.sub(r"^[^(\[]*", "", str(cells.name))):
+        raise DcoError(f"{label} has a column '{cells.name}'. Give degrees north and east, negative for the others.")
+    return cells
+
+
+def _is_mostly_degrees(cells: pd.Series, axis: str) -> bool:
+    """Mostly, so that a slip in the right column does not pass the choice to a wrong one."""
+    filled = cells[~_is_blank(cells)]
+    in_range = np.abs(_degrees(filled, axis)) <= _LIMITS_DEG[axis]
+    return bool(len(filled) and in_range.mean() >= 0.5)
+
+
+def _checked_degrees(cells: pd.Series, axis: str, label: str) -> np.ndarray:
+    degrees, limit = _degrees(cells, axis), _LIMITS_DEG[axis]
+    if len(wrong := cells[~(np.abs(degrees) <= limit)]):
+        raise DcoError(
+            f"{label}, row {wrong.index[0]}: '{wrong.iloc[0]}' is not a {axis}. "
+            f"Give decimal degrees from -{limit} to {limit}."
+        )
+    return degrees
+
+
+def _is_blank(cells: pd.Series) -> np.ndarray:
+    return cells.astype("string").fillna("").str.strip().str.lower().isin(_BLANKS).to_numpy()
 
 
 def _plain(header: object) -> str:
@@ -114,6 +150,8 @@ def _table(path: Path, lines: list[str], header: int, separator: str) -> pd.Data
     while not columns[-1].strip():
         columns.pop()
     for number, row in rows.items():
+        if len(row) == 1 and re.search(r"\d.*[,;\t|]", row[0]):  # it would pass for a row with no position
+            raise DcoError(f"{path}, row {number}, is all one cell. Separate its cells with {separator!r}, unquoted.")
         if "".join(row[len(columns) :]).strip():
             raise DcoError(
                 f"{path}, row {number}, has more cells than the header. Put quotes round names or numbers "
@@ -154,8 +192,7 @@ def _elevations_m(cells: pd.Series, unit: str, label: str, has_decimal_commas: b
     plain = text.str.replace(thousands, "?", regex=True).str.replace(",", ".").str.removesuffix(unit or "m")
     metres = pd.to_numeric(plain, errors="coerce").to_numpy(float) * _METRES[unit]
     low, high = _ELEVATIONS_M
-    is_blank = text.isin(["", "na", "n/a", "nan", "-"]).to_numpy()
-    if len(wrong := cells.index[~(is_blank | ((metres >= low) & (metres <= high)))]):
+    if len(wrong := cells.index[~(_is_blank(cells) | ((metres >= low) & (metres <= high)))]):
         raise DcoError(
             f"{label}, row {wrong[0]}: '{cells[wrong[0]]}' is not an elevation. Give one from {low} to {high} m, "
             "with no separator of thousands, or leave it blank."

@@ -44,12 +44,41 @@ def test_points_without_names_are_numbered():
         ("lat,lon (positive west)\n1,2\n", "north and east"),
         ("lat (rad),lon (rad)\n1,2\n", "north and east"),
         ("name,lat,lon,name\na,1,2,b\n", "several columns called name"),
-        ("lat,latitude,lon\n1,2,3\n", "one column called latitude"),
+        ("lat,latitude,lon\n1,2,3\n", "one column called latitude, and has 'lat', 'latitude'"),
+        ("lat (deg),lat (min),lon\n95,30,3\n48,30,3\n", "one column called latitude"),
+        ("name,lat,lon\na,1,2\nb;3;4\n", "row 3, is all one cell"),
     ],
 )
 def test_an_ambiguous_file_is_refused_with_its_cause(text, message):
     with pytest.raises(DcoError, match=message):
         read(text)
+
+
+def test_rows_with_no_position_are_left_out_and_counted(caplog):
+    Path("points.csv").write_text("lat,lon,elev\n,,bad\n+32.950,+065.567,+1156.7\n5,,0\nNA,NA,\n-3,4,7\n")
+    points = read_points("points.csv", with_elevation=True)
+    assert points.to_numpy().tolist() == [["2", 32.95, 65.567, 1156.7], ["5", -3, 4, 7]]
+    assert "Left out 3 of 5 rows of points.csv, which have no position: row 2, row 4, row 5." in caplog.text
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_of_two_columns_of_latitude_the_one_in_degrees_is_read(order):
+    rows = [
+        ["Name", "Latitude (Decimal Degrees)", "Longitude (Decimal Degrees)", "Latitude", "Longitude"],
+        ["A", "48.87", "-123.28", "485200000", "-1231700000"],
+        ["B", "48.5", "-124", "483000000", "-1240000000"],
+        ["C", "0", "0", "0", "0"],
+    ]
+    text = "\n".join(",".join(row[::order]) for row in rows)
+    assert read(text) == [["A", 48.87, -123.28], ["B", 48.5, -124], ["C", 0, 0]]
+
+
+def test_real_station_lists(real_data, caplog):
+    noaa = read_points(real_data / "faults/isd_history.csv", with_elevation=True)
+    assert len(noaa) == 6 and noaa.iloc[4].tolist() == ["WXPOD8278", 32.95, 65.567, 1156.7]
+    assert "Left out 5 of 11 rows" in caplog.text
+    canada = read_points(real_data / "faults/eccc_inventory.csv")
+    assert len(canada) == 5 and canada.iloc[0].tolist() == ["ACTIVE PASS", 48.87, -123.28]
 
 
 def test_another_encoding_is_refused():
