@@ -9,7 +9,7 @@ import pandas as pd
 import xarray as xr
 
 from dco_cli.data.axes import with_horizontal_axes
-from dco_cli.data.files import Files, open_files
+from dco_cli.data.files import DECODER_LOCK, Files, open_files
 from dco_cli.data.store import grid_coords
 from dco_cli.disk import reading
 from dco_cli.errors import DcoError, listing
@@ -54,7 +54,7 @@ def destination(
 
 
 def _grid_of(files: Files) -> Grid:
-    with tempfile.TemporaryDirectory(prefix="dco-") as scratch:
+    with tempfile.TemporaryDirectory(prefix="dco-") as scratch, DECODER_LOCK:
         faults = []
         for file in open_files(files, Path(scratch)):
             if not file.fault:
@@ -62,9 +62,11 @@ def _grid_of(files: Files) -> Grid:
             faults.append(file.fault)
         else:
             raise DcoError(faults[0] if faults else "--like names no file.")
-        with reading(file.label):
-            axes = with_horizontal_axes(file.dataset, file.label)
-        file.release()
+        try:
+            with reading(file.label):
+                axes = with_horizontal_axes(file.dataset, file.label)
+        finally:
+            file.release()
     lat, lon = axes["latitude"].values, axes["longitude"].values
     if len(lat) * len(lon) > MAX_GRID_POINTS:
         raise DcoError(f"The grid of {file.label} has more than the limit of {MAX_GRID_POINTS:,} points.")
