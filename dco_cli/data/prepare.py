@@ -73,8 +73,8 @@ def prepare(
     if files is None:
         from dco_cli.data.sources.fetch import Fetch  # local files need no HTTP client
 
-        if rename:
-            raise DcoError("--rename is for your own files. A source's variables have their names already.")
+        if rename or overlap or member is not None:
+            raise DcoError("--rename, --member and --overlap are for your own files. Leave them out for a source.")
         fetch = Fetch(source, url, wishes)
         name = name or fetch.default_name
         if not (overwrite or dry_run):

@@ -42,7 +42,9 @@ class _Source(NamedTuple):
 class Truths:
     """From data sets' names or folders, and from files. What must be prepared goes in the study's folder."""
 
-    def __init__(self, data: DataSet, given: Sequence[Location], space: Workspace, rename: Renames | None) -> None:
+    def __init__(
+        self, data: DataSet, given: Sequence[Location], space: Workspace, rename: Renames | None = None
+    ) -> None:
         """`rename` is for those of `given` that are files."""
         self._data, self._renames = data, parse_renames(rename)
         names = {path.name for path in space.data.finished()}

@@ -10,7 +10,7 @@ import dco_cli
 from dco_cli import DcoError
 from dco_cli.data.series import open_series
 from tests.data.test_series import CLEAN, channels, read
-from tests.forms import GRAVITY
+from tests.forms import GRAVITY, write_grib
 from tests.training.helpers import train
 from tests.weather import GLOBE, weather
 
@@ -185,3 +185,14 @@ def test_inspect_reads_only_some_times_of_a_large_series_and_says_so(monkeypatch
     monkeypatch.setattr("dco_cli.data.survey._MOST_VALUES", 10 * GLOBE.size)
     (row,) = dco_cli.inspect(weather().t850)["channels"]
     assert (row["times"], row["times_read"]) == (60, 10)
+
+
+def test_a_geopotential_that_comes_as_both_gh_and_z_in_12_bits_is_one_channel():
+    heights = [(field, {"shortName": "gh", "level": 500, "bitsPerValue": 12}) for field in HEIGHT]
+    geopotentials = [(field, {"shortName": "z", "level": 500, "bitsPerValue": 12}) for field in CLEAN.z500]
+    np.testing.assert_allclose(
+        read(write_grib("ifs.grib2", heights + geopotentials), ["z500"])[:, 0], CLEAN.z500, atol=1
+    )
+    raised = [(field + 10, keys) for field, keys in geopotentials]
+    with pytest.raises(DcoError, match="comes twice"):
+        read(write_grib("clash.grib2", heights + raised), ["z500"])

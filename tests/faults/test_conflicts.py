@@ -102,7 +102,7 @@ def test_work_in_a_newer_format_asks_for_an_upgrade_and_hides_no_other(dco, home
     for kind, name in (("data", "globe"), ("runs", "globe"), ("data", "fine"), ("runs", "region")):
         shutil.copytree(home / kind / name, f"dco-work/{kind}/{name}")
     for folder in ("data/fine", "runs/region"):
-        Path("dco-work", folder, "manifest.json").write_text('{"format_version": 99, "all": "different"}')
+        Path("dco-work", folder, "manifest.json").write_text('{"format_version": 2, "all": "different"}')
     Path("dco-work/data/globe").rename("dco-work/data/renamed")
     for line in (
         "forecast in.nc --run region",
