@@ -14,7 +14,7 @@ from benchmarks.tasks import prepared
 from dco_cli.cli.startup import keep_freed_memory
 from dco_cli.evaluation.scorer import BASELINES
 from dco_cli.models.registry import MODELS
-from dco_cli.workspace import Workspace
+from dco_cli.storage.workspace import Workspace
 
 
 class Row(NamedTuple):
@@ -41,12 +41,12 @@ CONFIGS = {name: {"model": {"name": name}} for name in MODELS} | {"plain-fno": P
 
 
 def lines(key: str, arguments: argparse.Namespace) -> list[list[str]]:
-    row, shelf = ROWS[key], Workspace().runs
+    row, folders = ROWS[key], Workspace().runs
     data, truth = (task and prepared(arguments.folder, task) for task in (row.task, row.truth))
     budget = {"steps": arguments.steps} if arguments.steps else {"minutes": arguments.minutes}
     names = [f"{key}-{model}-{''.join(f'{n:g}{unit}' for unit, n in budget.items())}" for model in arguments.models]
     for name, model in zip(names, arguments.models, strict=True):
-        resume = name in shelf.unfinished() or shelf.path(name).exists()
+        resume = name in folders.unfinished() or folders.path(name).exists()
         options = {"lead": row.lead, "truth": truth, "config": CONFIGS[model], "device": arguments.device}
         dco_cli.train(data, name=name, resume=resume, **budget, **options)
     rmse = dco_cli.evaluate(names, truth=truth, device=arguments.device)["rmse"].isel(lead=0)

@@ -9,7 +9,7 @@ import sys
 from pathlib import Path
 
 import dco_cli
-from dco_cli.workspace import Location, Workspace
+from dco_cli.storage.workspace import Location, Workspace
 
 CONSTANTS = "static/constants_5.625deg.nc"
 SURFACE_SPLIT = ("2021-03-11T12", "2021-03-15T12")

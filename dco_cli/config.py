@@ -1,15 +1,12 @@
 """The settings of a model and of its training. A preset is a set of values for them."""
 
-import tomllib
 from collections.abc import Mapping
 from typing import Any, Literal, get_args
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, ValidationInfo, field_validator
 
-from dco_cli.disk import require_size
 from dco_cli.errors import DcoError
-from dco_cli.sizes import DEFAULT_IMFS, MAX_CONFIG_BYTES, MAX_IMFS
-from dco_cli.workspace import Location, as_path
+from dco_cli.sizes import DEFAULT_IMFS, MAX_IMFS
 
 Settings = dict[str, dict[str, Any]]
 
@@ -70,20 +67,6 @@ class Config(_Section):
 
 
 PAPER_PRESET = {"slots": "global", "states": "apart", "output": "field"}
-
-
-def read_settings(source: Location | Mapping[str, Mapping[str, Any]] | None) -> Settings:
-    """The settings that a TOML file or a mapping gives, checked, without the defaults."""
-    if source is None or isinstance(source, Mapping):
-        return checked(source or {}, "The config").model_dump(exclude_unset=True)
-    try:
-        require_size(path := as_path(source), MAX_CONFIG_BYTES)
-        content = tomllib.loads(path.read_text(encoding="utf-8-sig"))
-    except OSError as error:
-        raise DcoError(f"Cannot read the config {source}: {error.strerror}.") from None
-    except (ValueError, RecursionError) as error:
-        raise DcoError(f"{source} is not valid TOML in UTF-8: {error}.") from None
-    return checked(content, str(source)).model_dump(exclude_unset=True)
 
 
 def merged(*layers: Settings) -> Settings:

@@ -7,11 +7,11 @@ from pathlib import Path
 import xarray as xr
 
 from dco_cli.data.prepare import prepare
-from dco_cli.disk import unused_path
 from dco_cli.evaluation.evaluate import evaluate
 from dco_cli.evaluation.plots import plot
+from dco_cli.storage.disk import unused_path
+from dco_cli.storage.workspace import Location, Workspace
 from dco_cli.training.train import train
-from dco_cli.workspace import Location, Workspace
 
 STEPS = 250
 _MOST_MINUTES = 1.0  # a slow machine takes fewer steps

@@ -9,11 +9,11 @@ from dco_cli.data.naming import Renames
 from dco_cli.data.series import open_series
 from dco_cli.data.survey import survey
 from dco_cli.errors import DcoError
-from dco_cli.manifests import DataManifest, RunManifest, kind_of
 from dco_cli.seasons import format_season
+from dco_cli.storage.manifests import DataManifest, RunManifest, kind_of
+from dco_cli.storage.workspace import MANIFEST, Location, NamedFolders, Workspace, as_path
 from dco_cli.times import commonest_gap, format_duration, format_leads, format_span, format_time
 from dco_cli.variables import Channel
-from dco_cli.workspace import MANIFEST, Location, Shelf, Workspace, as_path
 
 
 def inspect(
@@ -30,7 +30,7 @@ def inspect(
     if isinstance(thing, str | Path):
         if is_work_folder(given := as_path(thing)):
             return _workspace(Workspace(given))
-        named = [path for shelf in (space.runs, space.data) for path in shelf.finished() if path.name == str(thing)]
+        named = [path for folders in (space.runs, space.data) for path in folders.finished() if path.name == str(thing)]
         for path in [given] if given.exists() else named:
             if (path / MANIFEST).is_file():
                 return _run(path) if kind_of(path) == "run" else _data_set(path)
@@ -126,9 +126,9 @@ def _run(path: Path) -> dict[str, Any]:
 def _workspace(space: Workspace) -> dict[str, Any]:
     faults = []
 
-    def rows(shelf: Shelf, describe: Callable[[Path], dict[str, Any]], *keys: str) -> list[dict[str, Any]]:
+    def rows(folders: NamedFolders, describe: Callable[[Path], dict[str, Any]], *keys: str) -> list[dict[str, Any]]:
         described = []
-        for path in shelf.finished():
+        for path in folders.finished():
             try:
                 described.append(describe(path))
             except DcoError as fault:

@@ -8,8 +8,8 @@ from numpy.typing import ArrayLike
 from dco_cli.bounds import possible_values
 from dco_cli.errors import DcoError
 from dco_cli.geometry.grid import Grid
-from dco_cli.manifests import RunManifest
 from dco_cli.seasons import SEASON_REACH_DAYS, day_of_year, format_season, is_unseen
+from dco_cli.storage.manifests import RunManifest
 from dco_cli.times import format_duration, format_span, format_time
 from dco_cli.variables import Channel
 

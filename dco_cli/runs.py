@@ -20,7 +20,6 @@ from dco_cli.emd.decompose import state_imfs
 from dco_cli.errors import DcoError
 from dco_cli.geometry.blocks import blocks
 from dco_cli.geometry.grid import Grid
-from dco_cli.manifests import RunManifest
 from dco_cli.models.forecaster import Encoded, Forecaster
 from dco_cli.models.poles import PolarWinds
 from dco_cli.models.queries import Queries
@@ -28,7 +27,8 @@ from dco_cli.models.task import States, Task
 from dco_cli.plausibility import PlausibleRange
 from dco_cli.seeding import seeded
 from dco_cli.stepping import route
-from dco_cli.workspace import Location, Workspace
+from dco_cli.storage.manifests import RunManifest
+from dco_cli.storage.workspace import Location, Workspace
 
 WEIGHTS = "weights.safetensors"
 LOG = "log.csv"

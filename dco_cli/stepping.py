@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from datetime import timedelta
 
 from dco_cli.errors import DcoError, listing
-from dco_cli.manifests import RunManifest
 from dco_cli.sizes import MAX_STEPS_AHEAD
+from dco_cli.storage.manifests import RunManifest
 from dco_cli.times import format_duration, format_leads
 
 _NOW = timedelta(0)

@@ -10,7 +10,7 @@ from typing import Any, Literal
 
 from cf_units import Unit, suppress_errors
 
-from dco_cli.words import split_words
+from dco_cli.text import split_words
 
 GRAVITY = 9.80665
 OWN_NAME = "dco_channel"  # an attribute that keeps a variable from being read back as a known one that it resembles

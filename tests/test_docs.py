@@ -15,11 +15,12 @@ import pytest
 import dco_cli
 from dco_cli import sizes
 from dco_cli.cli.app import app
-from dco_cli.config import ModelConfig, TrainingConfig, read_settings
+from dco_cli.config import ModelConfig, TrainingConfig
 from dco_cli.data.sources.weatherbench2 import STORES
 from dco_cli.geometry.grid import Grid
+from dco_cli.storage.workspace import Workspace
 from dco_cli.training import loop
-from dco_cli.workspace import Workspace
+from dco_cli.training.options import read_settings
 from tests.data.sources.archives import LEVELS, VARIABLES, write_store, write_weatherbench1
 from tests.data.test_cluster import LOOPBACK
 from tests.forms import messages_of, write_grib

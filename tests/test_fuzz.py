@@ -17,10 +17,11 @@ from hypothesis import HealthCheck, example, given, reject, settings
 from hypothesis import strategies as st
 
 from dco_cli import DcoError, times
-from dco_cli.config import ModelConfig, TrainingConfig, checked, read_settings
+from dco_cli.config import ModelConfig, TrainingConfig, checked
 from dco_cli.data.axes import valid_times
 from dco_cli.forecasting.points import read_points
 from dco_cli.geometry.grid import Grid, parse_spacing
+from dco_cli.training.options import read_settings
 from dco_cli.variables import conversion, parse_channels
 
 # The cases of a test share its folder, and most garbled ones are refused.

@@ -7,7 +7,7 @@ from typer import Argument, Option
 import dco_cli
 from dco_cli.cli.console import say
 from dco_cli.cli.options import Device, Lead, Member, Overlap, Rename, Workdir, run_names
-from dco_cli.disk import unused_path
+from dco_cli.storage.disk import unused_path
 
 if TYPE_CHECKING:
     from dco_cli.forecasting.forecast import ForecastOptions

@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 
 from typer import Option
 
-from dco_cli.workspace import Workspace
+from dco_cli.storage.workspace import Workspace
 
 
 def data_names() -> list[str]:

@@ -78,8 +78,8 @@ def command(
 
 
 def show_forecast_command(run: Path, workdir: Path | None) -> None:
-    from dco_cli.manifests import RunManifest
     from dco_cli.runs import EXAMPLE_INPUT
+    from dco_cli.storage.manifests import RunManifest
 
     spacing = f"{RunManifest.load(run).data.grid.spacing_deg / 4:g}deg"
     words = ("forecast", run / EXAMPLE_INPUT, "--run", run.name, "--grid", spacing, "-o", "out.nc")

@@ -13,11 +13,11 @@ import xarray as xr
 from dco_cli.data import axes
 from dco_cli.data.files import DECODER_LOCK, Opened
 from dco_cli.data.naming import Naming, units_of
-from dco_cli.disk import reading
 from dco_cli.errors import DcoError, listing
 from dco_cli.geometry.grid import Grid
 from dco_cli.geometry.regrid import Screen, regrid
 from dco_cli.sizes import MAX_FILE_POINTS
+from dco_cli.storage.disk import reading
 from dco_cli.variables import QUANTITIES, Channel, conversion, quantity_of
 
 _READ_BYTES = 64e6

@@ -12,7 +12,7 @@ import numpy as np
 from numcodecs import Blosc
 
 from dco_cli.data.store import DIMS
-from dco_cli.disk import reading
+from dco_cli.storage.disk import reading
 from dco_cli.variables import Channel
 
 if TYPE_CHECKING:

@@ -14,12 +14,12 @@ from dco_cli.data.splits import PERIOD_NAMES, Split
 from dco_cli.data.store import STORE
 from dco_cli.data.windows import find_windows
 from dco_cli.data.zarr_stores import open_zarr
-from dco_cli.disk import reading
 from dco_cli.errors import DcoError, listing
 from dco_cli.geometry.blocks import block_length, blocks
-from dco_cli.manifests import DataManifest
+from dco_cli.storage.disk import reading
+from dco_cli.storage.manifests import DataManifest
+from dco_cli.storage.workspace import Location, Workspace
 from dco_cli.times import format_duration, format_span
-from dco_cli.workspace import Location, Workspace
 
 
 class DataSet:
@@ -39,8 +39,8 @@ class DataSet:
     @classmethod
     def matching(cls, wanted: DataManifest, name: Location | None, workdir: Location | None, old_name: str) -> Self:
         """The very data that a run was trained on: `name` if given, or else any with its fingerprint."""
-        shelf = Workspace(workdir).data
-        paths = shelf.finished() if name is None else [shelf.find(name)]
+        folders = Workspace(workdir).data
+        paths = folders.finished() if name is None else [folders.find(name)]
         for path in sorted(paths, key=lambda path: path.name != old_name):
             # Another data set that cannot be read is no concern of this run's.
             with nullcontext() if name or path.name == old_name else suppress(DcoError):
@@ -48,7 +48,7 @@ class DataSet:
                     return cls(path)
         raise DcoError(
             f"The run was trained on the data set '{old_name}' (fingerprint {wanted.fingerprint}), which "
-            f"{f'is not {name}' if name else f'is not in {shelf.folder}, or has been rebuilt since'}. "
+            f"{f'is not {name}' if name else f'is not in {folders.folder}, or has been rebuilt since'}. "
             "Prepare it again, or give its folder as --data."
         )
 

@@ -18,11 +18,11 @@ import xarray as xr
 
 from dco_cli.data.store import STORE
 from dco_cli.data.zarr_stores import open_zarr
-from dco_cli.disk import format_bytes, reading, require_room, writing
 from dco_cli.errors import DcoError, listing
 from dco_cli.extras import require_extra
 from dco_cli.progress import log
-from dco_cli.workspace import MANIFEST, Location, as_path
+from dco_cli.storage.disk import format_bytes, reading, require_room, writing
+from dco_cli.storage.workspace import MANIFEST, Location, as_path
 
 File = Location | xr.Dataset | xr.DataArray
 Files = File | Iterable[File]

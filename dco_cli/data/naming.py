@@ -9,6 +9,7 @@ import xarray as xr
 
 from dco_cli.data import axes
 from dco_cli.errors import DcoError, listing
+from dco_cli.text import split_words
 from dco_cli.variables import (
     OWN_NAME,
     QUANTITIES,
@@ -19,7 +20,6 @@ from dco_cli.variables import (
     identify,
     parse_units,
 )
-from dco_cli.words import split_words
 
 Renames = str | Iterable[str] | Mapping[str, str]
 

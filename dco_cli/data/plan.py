@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from dco_cli.data.selection import Selection
-from dco_cli.disk import format_bytes, free_bytes, require_room
 from dco_cli.sizes import DEFAULT_IMFS, cache_bytes
+from dco_cli.storage.disk import format_bytes, free_bytes, require_room
 from dco_cli.times import format_duration, format_span, format_time
 
 

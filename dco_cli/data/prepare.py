@@ -7,20 +7,20 @@ from pathlib import Path
 from dco_cli.data.files import Files
 from dco_cli.data.naming import Renames
 from dco_cli.data.plan import Plan
-from dco_cli.data.selection import Selection, Wishes, select
+from dco_cli.data.selection import DataOptions, Selection, select
 from dco_cli.data.series import Overlap, Series, open_series
 from dco_cli.data.splits import boundaries
 from dco_cli.data.store import STORE
 from dco_cli.data.writer import THREADS, write_store
 from dco_cli.errors import DcoError
 from dco_cli.geometry.grid import SCALES_DEG
-from dco_cli.manifests import DataManifest, digest
 from dco_cli.progress import log, track
-from dco_cli.staging import discard, staged
+from dco_cli.storage.manifests import DataManifest, digest
+from dco_cli.storage.staging import discard, staged
+from dco_cli.storage.workspace import Location, Workspace
 from dco_cli.times import Duration, parse_duration, parse_time, parse_years
 from dco_cli.variables import parse_channels
 from dco_cli.workers import Workers, open_workers
-from dco_cli.workspace import Location, Workspace
 
 
 def prepare(
@@ -53,7 +53,7 @@ def prepare(
     """
     if scale is not None and (scale := scale.strip().lower()) not in (*SCALES_DEG, "native"):
         raise DcoError(f"'{scale}' is not a scale. Choose one of {', '.join(SCALES_DEG)} or native.")
-    wishes = Wishes(
+    options = DataOptions(
         scale,
         None if inputs is None else parse_channels(inputs) or None,
         None if targets is None else parse_channels(targets) or None,
@@ -63,7 +63,7 @@ def prepare(
         None if test_from is None else parse_time(test_from),
         drop_nan,
     )
-    shelf = Workspace(workdir).data
+    folders = Workspace(workdir).data
 
     def approved(plan: Plan) -> bool:
         review(plan)
@@ -75,30 +75,30 @@ def prepare(
 
         if rename or overlap or member is not None:
             raise DcoError("--rename, --member and --overlap are for your own files. Leave them out for a source.")
-        fetch = Fetch(source, url, wishes)
+        fetch = Fetch(source, url, options)
         name = name or fetch.default_name
         if not (overwrite or dry_run):
-            shelf.require_free(name)
-        if approved(fetch.plan(shelf.path(name), shelf.partial(name))):
-            with open_workers(cluster, THREADS) as workers, shelf.claim(name, overwrite):
-                with open_series(fetch.run(shelf.partial(name), workers)) as series:
-                    _build(shelf.path(name), series, fetch.select(series), drop_nan, workers)
-                discard(shelf.partial(name))
-        return shelf.path(name)
+            folders.require_free(name)
+        if approved(fetch.plan(folders.path(name), folders.partial(name))):
+            with open_workers(cluster, THREADS) as workers, folders.claim(name, overwrite):
+                with open_series(fetch.run(folders.partial(name), workers)) as series:
+                    _build(folders.path(name), series, fetch.select(series), drop_nan, workers)
+                discard(folders.partial(name))
+        return folders.path(name)
 
     if source or url:
         raise DcoError("Give files or a source (--source, --url), not both.")
     if name and not (overwrite or dry_run):
-        shelf.require_free(name)
+        folders.require_free(name)
     stem = scale or "data"
-    path = shelf.path(name or shelf.free_name(stem))
-    wanted = (wishes.inputs or []) + (wishes.targets or [])
+    path = folders.path(name or folders.free_name(stem))
+    wanted = (options.inputs or []) + (options.targets or [])
     with open_series(files, member, overlap, rename=rename, wanted=wanted) as series:
-        selection = select(series, wishes)
+        selection = select(series, options)
         if approved(Plan(path, series.origin, selection)):
-            claim = shelf.claim(name, overwrite) if name else shelf.claim_free(stem)
+            claim = folders.claim(name, overwrite) if name else folders.claim_free(stem)
             with open_workers(cluster, THREADS) as workers, claim as name:
-                _build(path := shelf.path(name), series, selection, drop_nan, workers)
+                _build(path := folders.path(name), series, selection, drop_nan, workers)
     return path
 
 

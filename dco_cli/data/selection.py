@@ -16,7 +16,7 @@ from dco_cli.times import commonest_gap, format_duration, format_span, on_step, 
 
 
 @dataclass(frozen=True)
-class Wishes:
+class DataOptions:
     """What the user asked for. None leaves the choice to the data."""
 
     scale: str | None
@@ -50,26 +50,26 @@ class Selection:
         return list(dict.fromkeys(self.inputs + self.targets))
 
 
-def select(series: Series, wishes: Wishes) -> Selection:
-    series.require_readable(wishes.inputs and wishes.inputs + (wishes.targets or []))
-    inputs = wishes.inputs or [name for name in series.channels if name != "lat2d"]
-    if missing := [name for name in dict.fromkeys(inputs + (wishes.targets or [])) if name not in series.channels]:
+def select(series: Series, options: DataOptions) -> Selection:
+    series.require_readable(options.inputs and options.inputs + (options.targets or []))
+    inputs = options.inputs or [name for name in series.channels if name != "lat2d"]
+    if missing := [name for name in dict.fromkeys(inputs + (options.targets or [])) if name not in series.channels]:
         raise DcoError(
             f"The files lack {listing(missing, 60)}. They hold {listing(series.channels, 60)}. {RENAME_ADVICE}"
         )
     changing_inputs = [name for name in inputs if not series.is_static(name)]
     if not changing_inputs:
         raise DcoError(f"No input changes in time: {listing(inputs)}. Add a field with a time axis.")
-    targets = wishes.targets or changing_inputs
+    targets = options.targets or changing_inputs
     if static := [name for name in targets if series.is_static(name)]:
         raise DcoError(f"{listing(static)} does not change in time, so it cannot be a target.")
     changing = list(dict.fromkeys(changing_inputs + targets))
     if taken := {"time", "latitude", "longitude", "valid_time", "prediction_timedelta"} & set(changing):
         raise DcoError(f"A field cannot be called {listing(taken)}. Give it another name with --rename.")
-    grid = _grid(series, changing, wishes.scale)
+    grid = _grid(series, changing, options.scale)
     series.require_cover(inputs + targets, grid, "the data set's grid")
-    times, step = _times(series, changing, wishes)
-    split = boundaries(times, *wishes.split())
+    times, step = _times(series, changing, options)
+    split = boundaries(times, *options.split())
     periods = zip(PERIOD_NAMES.values(), np.split(times, np.searchsorted(times, split)), strict=True)
     if short := [name for name, held in periods if not len(find_windows(held, step, step))]:
         log.warning(f"The {listing(short)} period(s) hold no three times in a row, which any run needs of them.")
@@ -108,7 +108,7 @@ def _grid(series: Series, changing: list[str], scale: str | None) -> Grid:
     return grid
 
 
-def _times(series: Series, changing: list[str], wishes: Wishes) -> tuple[np.ndarray, timedelta]:
+def _times(series: Series, changing: list[str], options: DataOptions) -> tuple[np.ndarray, timedelta]:
     times = series.shared_times(changing)
     if not len(times):
         spans = listing((f"{name} {format_span(series.times(name))}" for name in changing), 6)
@@ -121,25 +121,25 @@ def _times(series: Series, changing: list[str], wishes: Wishes) -> tuple[np.ndar
         )
     if (left_out := max(counts.values()) - len(times)) > 0:
         log.info(f"Keeping the {len(times)} times that all fields share; some have up to {left_out} more.")
-    if years := wishes.years:
+    if years := options.years:
         held = set((times.astype("datetime64[Y]").astype(int) + 1970).tolist())
         if absent := [year for year in years if year not in held]:
             raise DcoError(f"The data lacks the year(s) {listing(absent)}: it runs {format_span(times)}.")
         times = times[(times >= year_start(years.start)) & (times < year_start(years.stop))]
     if len(times) < 2:
-        return times, wishes.step or timedelta(0)
+        return times, options.step or timedelta(0)
     own_step = commonest_gap(times)
     if timedelta(days=28) <= own_step <= timedelta(days=31) and len(np.unique(np.diff(times))) > 1:
         raise DcoError(
             f"The data is monthly ({format_span(times)}), and months differ in length. "
             "Forecasting needs a fixed step, such as 6h or 1d."
         )
-    if wishes.step is None:
+    if options.step is None:
         return times, own_step
-    span, times = format_span(times), on_step(times, wishes.step)
-    if not (np.diff(times) == np.timedelta64(wishes.step)).any():
+    span, times = format_span(times), on_step(times, options.step)
+    if not (np.diff(times) == np.timedelta64(options.step)).any():
         raise DcoError(
-            f"No two times are {format_duration(wishes.step)} apart: the data comes every "
+            f"No two times are {format_duration(options.step)} apart: the data comes every "
             f"{format_duration(own_step)}, from {span}. Give a multiple of that, well within the span, as --step."
         )
-    return times, wishes.step
+    return times, options.step

@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 
 from dco_cli.data.canonical import Piece, pieces
-from dco_cli.data.excerpt import NO_TIME, Excerpt, Overlap
 from dco_cli.data.files import DECODER_LOCK, Files, Opened, open_files, unzipped
+from dco_cli.data.lazy_fields import NO_TIME, LazyFields, Overlap
 from dco_cli.data.naming import Naming, Renames, parse_renames
-from dco_cli.disk import reading
 from dco_cli.errors import DcoError, listing
 from dco_cli.geometry.grid import Grid
 from dco_cli.progress import log
+from dco_cli.storage.disk import reading
 from dco_cli.variables import Channel
 
 FORECAST_MARK = "training_data_fingerprint"  # an attribute of every forecast file
@@ -132,15 +132,15 @@ class Series:
 
         `times` ascend. None reads static channels, as one time.
         """
-        return self.excerpt(channels, times).read(grid, allow_nan)
+        return self.lazy_fields(channels, times).read(grid, allow_nan)
 
-    def excerpt(self, channels: Sequence[Channel], times: np.ndarray | None, keep_open: bool = False) -> Excerpt:
+    def lazy_fields(self, channels: Sequence[Channel], times: np.ndarray | None, keep_open: bool = False) -> LazyFields:
         """What `read` would read, unread. `keep_open` saves time, for a reader within this process."""
         names = {channel.name for channel in channels}
         first, last = (NO_TIME if times is None else times)[[0, -1]].astype(np.int64).tolist()
         near = (p for p, (start, end) in zip(self._pieces, self._spans, strict=True) if start <= last and first <= end)
         cut = (piece.during(times) for piece in near if any(channel.name in names for channel in piece.channels))
-        return Excerpt([piece for piece in cut if piece], channels, times, self.overlap, keep_open)
+        return LazyFields([piece for piece in cut if piece], channels, times, self.overlap, keep_open)
 
 
 @contextmanager

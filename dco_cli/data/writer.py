@@ -14,13 +14,13 @@ import zarr
 
 from dco_cli.data.checks import MissingValuesError
 from dco_cli.data.chunks import create_array, write_chunk
-from dco_cli.data.excerpt import Excerpt
+from dco_cli.data.lazy_fields import LazyFields
 from dco_cli.data.series import Series
 from dco_cli.data.store import grid_coords
 from dco_cli.geometry.blocks import block_length, blocks
 from dco_cli.geometry.grid import Grid
-from dco_cli.manifests import Moments
 from dco_cli.progress import Advance
+from dco_cli.storage.manifests import Moments
 from dco_cli.workers import CORES, Workers
 
 # Files are read, and values hashed, by one thread at a time. More than these would only take memory.
@@ -93,8 +93,8 @@ def write_store(
     sums = dict.fromkeys(names, Sums())
     digest = hashlib.sha256()
 
-    def excerpts(times: np.ndarray) -> Iterator[Excerpt]:
-        return (series.excerpt(changing, times[block], workers.are_local) for block in blocks(len(times), length))
+    def lazy_blocks(times: np.ndarray) -> Iterator[LazyFields]:
+        return (series.lazy_fields(changing, times[block], workers.are_local) for block in blocks(len(times), length))
 
     with advising_on_missing_values():
         for channel, field in zip(static, series.read(static, None, grid)[0], strict=True):
@@ -103,14 +103,14 @@ def write_store(
             digest.update(field.tobytes())
         if drop_nan:
             # A block can be written on its own only once it is known which times come before it.
-            whole = np.concatenate([times[:0], *workers.map(partial(_whole_times, grid), excerpts(times))])
+            whole = np.concatenate([times[:0], *workers.map(partial(_whole_times, grid), lazy_blocks(times))])
             advance(len(times) - len(whole))
             times = whole
         length = min(length, max(len(times), 1))
         write = partial(_write_block, path.absolute(), length, grid, moments_until)
         for channel in changing:
             create_array(group, channel, (len(times), *grid.shape), (length, *grid.shape))
-        with closing(workers.map(write, enumerate(excerpts(times)))) as written:
+        with closing(workers.map(write, enumerate(lazy_blocks(times)))) as written:
             for values, block_sums in written:
                 sums |= {name: sums[name] + added for name, added in block_sums.items()}
                 digest.update(values.data)
@@ -122,19 +122,19 @@ def write_store(
     return Written(times, {name: total.moments() for name, total in sums.items()}, digest.hexdigest())
 
 
-def _whole_times(grid: Grid, excerpt: Excerpt) -> np.ndarray:
-    return excerpt.dates[~np.isnan(excerpt.read(grid, allow_nan=True)).any((1, 2, 3))]
+def _whole_times(grid: Grid, lazy_block: LazyFields) -> np.ndarray:
+    return lazy_block.dates[~np.isnan(lazy_block.read(grid, allow_nan=True)).any((1, 2, 3))]
 
 
 def _write_block(
-    path: Path, length: int, grid: Grid, moments_until: np.datetime64, block: tuple[int, Excerpt]
+    path: Path, length: int, grid: Grid, moments_until: np.datetime64, block: tuple[int, LazyFields]
 ) -> tuple[np.ndarray, dict[str, Sums]]:
     """Write one chunk of each channel. Returns the values, and the sums of those before `moments_until`."""
-    index, excerpt = block
-    values = excerpt.read(grid)
-    training = np.searchsorted(excerpt.dates, moments_until)
+    index, lazy_block = block
+    values = lazy_block.read(grid)
+    training = np.searchsorted(lazy_block.dates, moments_until)
     sums = {}
-    for column, channel in enumerate(excerpt.channels):
+    for column, channel in enumerate(lazy_block.channels):
         fields = np.ascontiguousarray(values[:, column])
         write_chunk(path / channel.name, index, length, fields)
         sums[channel.name] = Sums.of(fields[:training])

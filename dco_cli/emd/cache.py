@@ -15,17 +15,17 @@ from numpy.lib import format as npy
 
 from dco_cli.data.chunks import chunk_length, read_chunk
 from dco_cli.data.store import STORE
-from dco_cli.disk import require_room, writing
 from dco_cli.emd import SIFTS, Engine
 from dco_cli.emd.decompose import state_imfs
 from dco_cli.errors import DcoError
 from dco_cli.geometry.blocks import blocks
-from dco_cli.manifests import DataManifest, FeatureManifest, Moments
 from dco_cli.progress import log, track
 from dco_cli.sizes import DEFAULT_IMFS, MAX_IMFS, cache_bytes
-from dco_cli.staging import staged
+from dco_cli.storage.disk import require_room, writing
+from dco_cli.storage.manifests import DataManifest, FeatureManifest, Moments
+from dco_cli.storage.staging import staged
+from dco_cli.storage.workspace import Location, NamedFolders, Workspace
 from dco_cli.workers import Workers, open_workers
-from dco_cli.workspace import Location, Shelf, Workspace
 
 _PART_BYTES = 1e6  # decomposed at once, to stay in the processor's cache
 
@@ -75,7 +75,7 @@ def chosen_imfs(data: Data) -> int:
 
 def _caches(data: Data) -> dict[Path, FeatureManifest]:
     """The caches that belong to this very data, oldest first."""
-    found = {path: FeatureManifest.load(path) for path in _shelf(data).finished()}
+    found = {path: FeatureManifest.load(path) for path in _cache_folders(data).finished()}
     return {p: m for p, m in found.items() if (m.fingerprint, m.sifts) == (data.manifest.fingerprint, SIFTS)}
 
 
@@ -87,12 +87,12 @@ def open_cache(data: Data, imfs: int) -> tuple["Records", "Records"]:
         return Records(folder / "states.npy"), Records(folder / "imfs.npy")
 
 
-def _shelf(data: Data) -> Shelf:
-    return Shelf(data.path / "features", "feature cache", "dco features")
+def _cache_folders(data: Data) -> NamedFolders:
+    return NamedFolders(data.path / "features", "feature cache", "dco features")
 
 
 def _compute(data: Data, imfs: int, engine: Engine, cluster: str | None = None) -> Path:
-    path, manifest = _shelf(data).path(f"{imfs}-imfs-{engine}"), data.manifest
+    path, manifest = _cache_folders(data).path(f"{imfs}-imfs-{engine}"), data.manifest
     # Runs that start together wait for the first to make the cache. One that is there needs no right to write.
     lock = nullcontext() if path in _caches(data) else FileLock(path.with_name(f".{path.name}.lock"))
     with writing(path), lock:
@@ -110,7 +110,7 @@ def _write(data: Data, folder: Path, imfs: int, engine: Engine, workers: Workers
     names, inputs = data.manifest.changing_names, data.manifest.changing_inputs
     count, grid, store = data.manifest.time_count, data.manifest.grid, data.path.absolute() / STORE
     folder.mkdir()
-    job = _Job(
+    job = _CacheWriter(
         arrays=[store / name for name in names],
         chunk_shape=(chunk_length(store / names[0]), *grid.shape),
         moments=[data.manifest.moments[name] for name in inputs],
@@ -150,7 +150,7 @@ class _RowFile:
 
 
 @dataclass(frozen=True)
-class _Job:
+class _CacheWriter:
     arrays: list[Path]  # the inputs come first
     chunk_shape: tuple[int, int, int]
     moments: list[Moments]  # of the inputs

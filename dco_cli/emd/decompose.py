@@ -6,8 +6,10 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 
 from dco_cli.emd import SIFTS, Engine
-from dco_cli.manifests import Moments
+from dco_cli.storage.manifests import Moments
 from dco_cli.workers import CORES
+
+_LARGEST_IMF = 100  # an envelope can overshoot wildly beside a long flat run
 
 
 def decompose(
@@ -50,9 +52,12 @@ def state_imfs(
     """Physical (times, channels, rows, columns) to the float16 IMFs that a model reads."""
     mean = np.array([m.mean for m in moments], np.float32)[:, None, None]
     scale = np.array([m.scale for m in moments], np.float32)[:, None, None]
-    modes = decompose((states - mean) / scale, imfs, sifts, engine, threads)
-    if not imfs:
-        return modes.astype(np.float16)
-    from dco_cli.emd.half import clipped_halves  # as with the sift, only a model with IMFs waits for numba
+    return standardised_imfs((states - mean) / scale, imfs, sifts, engine, threads)
 
-    return clipped_halves(modes, 100)  # an envelope can overshoot wildly beside a long flat run
+
+def standardised_imfs(
+    fields: np.ndarray, imfs: int, sifts: int = SIFTS, engine: Engine = "fast", threads: int = CORES
+) -> np.ndarray:
+    """The float16 IMFs that a model reads, from standardised (..., rows, columns)."""
+    modes = decompose(fields, imfs, sifts, engine, threads)
+    return modes.clip(-_LARGEST_IMF, _LARGEST_IMF, out=modes).astype(np.float16)

@@ -14,8 +14,8 @@ from dco_cli.evaluation import bootstrap
 from dco_cli.evaluation.scorer import BASELINES, Scorer, Terms
 from dco_cli.evaluation.scores import DEFINITIONS, summarise
 from dco_cli.runs import Run
+from dco_cli.storage.workspace import Location
 from dco_cli.times import Leads, parse_leads
-from dco_cli.workspace import Location
 
 
 def evaluate(

@@ -13,16 +13,16 @@ from dco_cli.data.files import is_zarr
 from dco_cli.data.naming import Renames
 from dco_cli.data.series import Overlap, Series, open_series
 from dco_cli.data.truth import truth_positions
-from dco_cli.disk import unused_path
 from dco_cli.errors import DcoError, listing
 from dco_cli.evaluation.curves import error_by_lead, learning_curves
 from dco_cli.evaluation.evaluate import evaluate
 from dco_cli.evaluation.maps import colour_range, draw_map, is_signed, titled_figure
 from dco_cli.runs import Run
-from dco_cli.staging import staged
+from dco_cli.storage.disk import unused_path
+from dco_cli.storage.staging import staged
+from dco_cli.storage.workspace import Location, Workspace, as_path
 from dco_cli.times import Leads, format_duration, format_span, format_time, parse_leads, parse_time
 from dco_cli.variables import parse_channels
-from dco_cli.workspace import Location, Workspace, as_path
 
 _MOST_CHANNELS = 8
 _FORMATS = (".png", ".pdf", ".svg")

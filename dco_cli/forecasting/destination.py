@@ -11,13 +11,13 @@ import xarray as xr
 from dco_cli.data.axes import with_horizontal_axes
 from dco_cli.data.files import DECODER_LOCK, Files, open_files
 from dco_cli.data.store import grid_coords
-from dco_cli.disk import reading
 from dco_cli.errors import DcoError, listing
 from dco_cli.forecasting.points import read_points
 from dco_cli.geometry.grid import Grid, parse_spacing
-from dco_cli.manifests import RunManifest
 from dco_cli.sizes import MAX_GRID_POINTS
-from dco_cli.workspace import Location
+from dco_cli.storage.disk import reading
+from dco_cli.storage.manifests import RunManifest
+from dco_cli.storage.workspace import Location
 
 _POINT_COLUMNS = {"name", "point", "lead_hours"}
 

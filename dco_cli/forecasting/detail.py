@@ -16,7 +16,7 @@ from dco_cli.forecasting.destination import Destination
 from dco_cli.geometry.grid import Grid
 from dco_cli.geometry.regrid import interpolate, regrid
 from dco_cli.geometry.stencil import CUBIC, LINEAR
-from dco_cli.manifests import RunManifest
+from dco_cli.storage.manifests import RunManifest
 from dco_cli.variables import Channel
 
 # The two parts are told apart on a grid with up to this many rows for each of the model's, and about this many points.

@@ -14,20 +14,20 @@ from dco_cli.data.checks import MissingValuesError
 from dco_cli.data.files import Files
 from dco_cli.data.naming import Renames
 from dco_cli.data.series import Overlap, Series, open_series
-from dco_cli.disk import format_bytes, require_room
 from dco_cli.errors import DcoError, listing
 from dco_cli.forecasting.destination import Destination, destination
 from dco_cli.forecasting.detail import Detail
 from dco_cli.forecasting.initial_times import initial_times
 from dco_cli.forecasting.output import check_output, forecast_dataset, write_forecast
 from dco_cli.geometry.blocks import BLOCK_BYTES, block_length, blocks
-from dco_cli.manifests import DataManifest
 from dco_cli.plausibility import require_like_training, season_caveat
 from dco_cli.progress import log, track
 from dco_cli.runs import Places, Run
 from dco_cli.sizes import MAX_TIME_BYTES
+from dco_cli.storage.disk import format_bytes, require_room
+from dco_cli.storage.manifests import DataManifest
+from dco_cli.storage.workspace import Location, as_path
 from dco_cli.times import Leads, format_duration, format_span, format_time, parse_leads
-from dco_cli.workspace import Location, as_path
 
 
 class ForecastOptions(TypedDict, total=False):

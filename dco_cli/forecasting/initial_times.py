@@ -6,8 +6,8 @@ import numpy as np
 
 from dco_cli.data.series import RENAME_ADVICE, Series
 from dco_cli.errors import DcoError, listing
-from dco_cli.manifests import DataManifest
 from dco_cli.progress import log
+from dco_cli.storage.manifests import DataManifest
 from dco_cli.times import format_duration, format_span, format_time, parse_time
 
 

@@ -14,13 +14,13 @@ import xarray as xr
 from dco_cli.data.files import DECODER_LOCK, is_zarr
 from dco_cli.data.series import FORECAST_MARK
 from dco_cli.data.store import STORE
-from dco_cli.disk import netcdf_writing
 from dco_cli.errors import DcoError
 from dco_cli.forecasting.destination import Destination
 from dco_cli.runs import Run
-from dco_cli.spreadsheets import as_text
-from dco_cli.staging import staged
-from dco_cli.workspace import MANIFEST
+from dco_cli.storage.disk import netcdf_writing
+from dco_cli.storage.staging import staged
+from dco_cli.storage.workspace import MANIFEST
+from dco_cli.text import as_text
 
 _TIME_ENCODING = {"units": "hours since 1970-01-01", "calendar": "proleptic_gregorian", "dtype": "f8"}
 

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from dco_cli.disk import require_size
 from dco_cli.errors import DcoError, listing
 from dco_cli.geometry.grid import is_other_angle
 from dco_cli.progress import log
 from dco_cli.sizes import MAX_LISTED_POINTS, MAX_POINTS_BYTES
-from dco_cli.workspace import Location, as_path
+from dco_cli.storage.disk import require_size
+from dco_cli.storage.workspace import Location, as_path
 
 _HEADERS = {
     "latitude": ("lat", "latitude"),

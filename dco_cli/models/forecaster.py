@@ -8,7 +8,6 @@ from torch import Tensor, nn
 
 from dco_cli.config import ModelConfig
 from dco_cli.errors import DcoError
-from dco_cli.manifests import RunManifest
 from dco_cli.models.ground import Ground
 from dco_cli.models.operator import Latent, Sizes
 from dco_cli.models.queries import Queries, slot_table
@@ -18,6 +17,7 @@ from dco_cli.models.task import States, Task
 from dco_cli.models.views import Viewer
 from dco_cli.seeding import seeded
 from dco_cli.sizes import MAX_PARAMETERS
+from dco_cli.storage.manifests import RunManifest
 
 
 class Encoded(NamedTuple):

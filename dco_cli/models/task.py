@@ -6,8 +6,8 @@ from typing import NamedTuple
 from torch import Tensor
 
 from dco_cli.geometry.grid import Grid
-from dco_cli.manifests import RunManifest
 from dco_cli.spec import ChannelSpec, ModelSpec
+from dco_cli.storage.manifests import RunManifest
 
 
 @dataclass(frozen=True)

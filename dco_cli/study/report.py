@@ -12,13 +12,13 @@ from matplotlib.figure import Figure
 
 from dco_cli.evaluation.scores import DEFINITIONS
 from dco_cli.models.registry import operator_class
-from dco_cli.spreadsheets import as_text
-from dco_cli.staging import staged
+from dco_cli.storage.staging import staged
 from dco_cli.study.figures import figures
 from dco_cli.study.plan import TRIALS
 from dco_cli.study.results import STILL_IMPROVING
 from dco_cli.study.study import Study
 from dco_cli.study.tables import QUOTED, measured, quoted
+from dco_cli.text import as_text
 
 _STYLE = """
 body { font: 14px/1.45 system-ui, sans-serif; max-width: 80rem; margin: 2rem auto; padding: 0 1rem; color: #1b1b1b }

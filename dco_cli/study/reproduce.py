@@ -13,15 +13,15 @@ from dco_cli.errors import DcoError, listing
 from dco_cli.extras import has_extra, install_command
 from dco_cli.models.registry import MODELS, operator_class
 from dco_cli.sizes import MAX_SEEDS
-from dco_cli.staging import discard
+from dco_cli.storage.staging import discard
+from dco_cli.storage.workspace import MANIFEST, Location, Workspace
 from dco_cli.study.plan import NEEDS_TRUTH, PAPER_LEADS, PARTS, TRIAL_SHARE, plan_parts
 from dco_cli.study.report import write_report
 from dco_cli.study.results import StudyManifest
 from dco_cli.study.study import Study
 from dco_cli.study.truths import Truths
+from dco_cli.text import Words, split_words
 from dco_cli.times import Leads, format_duration, parse_leads
-from dco_cli.words import Words, split_words
-from dco_cli.workspace import MANIFEST, Location, Workspace
 
 
 def reproduce(

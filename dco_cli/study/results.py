@@ -7,9 +7,9 @@ from typing import Literal
 import pandas as pd
 from pydantic import BaseModel
 
-from dco_cli.manifests import Manifest
 from dco_cli.runs import LOG, Run
-from dco_cli.staging import staged
+from dco_cli.storage.manifests import Manifest
+from dco_cli.storage.staging import staged
 
 STILL_IMPROVING = 0.02  # the fall in validation loss, over the second half of training, that counts
 

@@ -16,7 +16,8 @@ from dco_cli.errors import DcoError
 from dco_cli.evaluation.scorer import Scorer
 from dco_cli.progress import log
 from dco_cli.runs import Run
-from dco_cli.staging import discard
+from dco_cli.storage.staging import discard
+from dco_cli.storage.workspace import Workspace
 from dco_cli.study.plan import TRIAL_SHARE, TRIALS, Experiment, Part, Scale, Variant, focus, next_rate
 from dco_cli.study.results import Result, Results
 from dco_cli.study.truths import Truths
@@ -25,7 +26,6 @@ from dco_cli.training.job import DivergedError
 from dco_cli.training.settings import complete
 from dco_cli.training.team import Team
 from dco_cli.training.train import train
-from dco_cli.workspace import Workspace
 
 
 @dataclass
@@ -112,8 +112,8 @@ class Study:
         gc.collect()
 
     def _train(self, name: str, experiment: Experiment, budget: dict[str, float], learning_rate: float) -> Run:
-        shelf = Workspace(self.folder).runs
-        resume = name in shelf.unfinished() or shelf.path(name).exists()
+        folders = Workspace(self.folder).runs
+        resume = name in folders.unfinished() or folders.path(name).exists()
         config = {"model": experiment.variant.settings, "training": budget | {"learning_rate": learning_rate}}
         try:
             path = train(
@@ -128,7 +128,7 @@ class Study:
                 workdir=self.folder,
             )
         except DivergedError:
-            discard(shelf.partial(name))
+            discard(folders.partial(name))
             raise
         if (run := Run(path, self.device)).manifest.diverged:
             discard(path)

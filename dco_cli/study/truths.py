@@ -19,8 +19,8 @@ from dco_cli.data.windows import spread
 from dco_cli.errors import DcoError, listing
 from dco_cli.geometry.grid import SCALES_DEG, Grid
 from dco_cli.progress import log
+from dco_cli.storage.workspace import MANIFEST, Location, Workspace, as_path
 from dco_cli.study.plan import Part, Scale
-from dco_cli.workspace import MANIFEST, Location, Workspace, as_path
 
 _SAMPLED_TIMES = 16
 

@@ -11,7 +11,7 @@ from torch import Tensor
 from dco_cli.config import TrainingConfig
 from dco_cli.errors import DcoError
 from dco_cli.models.forecaster import Forecaster
-from dco_cli.staging import staged
+from dco_cli.storage.staging import staged
 from dco_cli.training.history import History
 from dco_cli.training.muon import Muon, suits_muon
 

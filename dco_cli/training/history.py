@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING
 
 from pydantic import BaseModel
 
-from dco_cli.manifests import Validation
 from dco_cli.runs import LOG
-from dco_cli.staging import staged
+from dco_cli.storage.manifests import Validation
+from dco_cli.storage.staging import staged
 
 if TYPE_CHECKING:
     from torch.utils.tensorboard import SummaryWriter

@@ -4,9 +4,9 @@ from torch import Tensor
 
 from dco_cli.config import Settings, merged
 from dco_cli.errors import DcoError
-from dco_cli.manifests import RunManifest
 from dco_cli.models.forecaster import Forecaster
 from dco_cli.progress import log
+from dco_cli.storage.manifests import RunManifest
 
 
 def inherited_settings(parent: RunManifest, parent_name: str, chosen: Settings) -> Settings:

@@ -12,15 +12,15 @@ import torch
 from dco_cli.data.dataset import DataSet
 from dco_cli.data.files import DECODER_LOCK
 from dco_cli.devices import bfloat16_is_fast
-from dco_cli.disk import netcdf_writing, reading, require_room
 from dco_cli.errors import DcoError
-from dco_cli.manifests import DataManifest, RunManifest
 from dco_cli.models.forecaster import Forecaster
 from dco_cli.models.task import Task
 from dco_cli.progress import log
 from dco_cli.runs import EXAMPLE_INPUT, WEIGHTS, Run
 from dco_cli.seeding import seeded
-from dco_cli.staging import staged
+from dco_cli.storage.disk import netcdf_writing, reading, require_room
+from dco_cli.storage.manifests import DataManifest, RunManifest
+from dco_cli.storage.staging import staged
 from dco_cli.training.calibration import calibrate
 from dco_cli.training.checkpoints import CHECKPOINT, TrainingState, checkpoint_bytes, save_tensors
 from dco_cli.training.history import open_logs

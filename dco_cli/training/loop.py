@@ -14,10 +14,10 @@ from dco_cli.config import Config, TrainingConfig
 from dco_cli.devices import points_at_once
 from dco_cli.geometry.blocks import blocks
 from dco_cli.geometry.regrid import regrid
-from dco_cli.manifests import Validation
 from dco_cli.models.forecaster import Forecaster
 from dco_cli.progress import track
 from dco_cli.runs import Places, decode, encode
+from dco_cli.storage.manifests import Validation
 from dco_cli.training.checkpoints import TrainingState, checkpoint_bytes
 from dco_cli.training.feed import feed
 from dco_cli.training.history import Entry, History

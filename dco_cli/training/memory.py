@@ -6,10 +6,10 @@ import psutil
 import torch
 from torch import Tensor
 
-from dco_cli.disk import format_bytes
 from dco_cli.errors import DcoError
 from dco_cli.models.forecaster import Forecaster
 from dco_cli.seeding import seeded
+from dco_cli.storage.disk import format_bytes
 from dco_cli.training.samples import Samples
 
 _COPIES = 3  # of each weight, held all through a step: its average, the best of those, and at least one moment

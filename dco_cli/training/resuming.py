@@ -5,9 +5,9 @@ from pathlib import Path
 
 from dco_cli.config import Settings
 from dco_cli.errors import DcoError, listing
-from dco_cli.manifests import RunManifest
+from dco_cli.storage.manifests import RunManifest
+from dco_cli.storage.workspace import MANIFEST, Location, Workspace
 from dco_cli.times import format_leads
-from dco_cli.workspace import MANIFEST, Location, Workspace
 
 
 def resumable_name(space: Workspace, name: str | None) -> str:

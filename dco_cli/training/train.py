@@ -8,26 +8,27 @@ from typing import Any
 import numpy as np
 import torch
 
-from dco_cli.config import Settings, checked, merged, read_settings
+from dco_cli.config import Settings, checked, merged
 from dco_cli.data.dataset import DataSet
 from dco_cli.data.truth import Truth
-from dco_cli.disk import WriteError
 from dco_cli.emd import SIFTS
 from dco_cli.errors import DcoError
 from dco_cli.extras import require_extra
-from dco_cli.manifests import RunManifest
 from dco_cli.models.forecaster import count_parameters
 from dco_cli.progress import log
-from dco_cli.staging import discard, move_into_place
+from dco_cli.storage.disk import WriteError
+from dco_cli.storage.manifests import RunManifest
+from dco_cli.storage.staging import discard, move_into_place
+from dco_cli.storage.workspace import Location, Workspace
 from dco_cli.times import Leads, format_duration, parse_leads
 from dco_cli.training.channels import model_spec, training_weather
 from dco_cli.training.checkpoints import CHECKPOINT
 from dco_cli.training.inheritance import inherited_settings
 from dco_cli.training.job import Job
+from dco_cli.training.options import read_settings
 from dco_cli.training.resuming import require_unchanged, resumable_name
 from dco_cli.training.settings import complete
 from dco_cli.training.team import Team
-from dco_cli.workspace import Location, Workspace
 
 
 def train(

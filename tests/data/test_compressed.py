@@ -10,8 +10,9 @@ import numpy as np
 import pytest
 
 import dco_cli
-from dco_cli import DcoError, disk
+from dco_cli import DcoError
 from dco_cli.data.series import open_series
+from dco_cli.storage import disk
 from tests.data.test_series import CLEAN, channels
 from tests.forms import gzipped_netcdf
 from tests.grib_files import message, saved

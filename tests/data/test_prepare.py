@@ -20,7 +20,7 @@ from dco_cli.data.dataset import DataSet
 from dco_cli.data.splits import by_years
 from dco_cli.data.windows import find_windows, spread
 from dco_cli.geometry.grid import Grid
-from dco_cli.workspace import Workspace
+from dco_cli.storage.workspace import Workspace
 from tests.weather import REGION, weather
 
 

@@ -11,8 +11,7 @@ from dco_cli.data.dataset import DataSet
 from dco_cli.emd import cache
 from dco_cli.emd.compiling import compiled
 from dco_cli.emd.decompose import decompose, state_imfs
-from dco_cli.emd.half import clipped_halves
-from dco_cli.manifests import RunManifest
+from dco_cli.storage.manifests import RunManifest
 from tests.weather import weather
 
 
@@ -66,18 +65,6 @@ def test_signals_with_few_extrema_give_pyemds_imfs(size):
 def test_the_first_imf_of_two_tones_is_the_faster():
     fast, slow = np.sin(np.arange(2000) / 3), 2 * np.sin(np.arange(2000) / 60)
     np.testing.assert_allclose(decompose((fast + slow)[None], 1)[0, 0, 100:-100], fast[100:-100], atol=0.02)
-
-
-def test_halves_are_rounded_as_numpy_rounds_them():
-    every_half = np.arange(0x7C00, dtype="u2").view("f2").astype("f4")
-    ties = (every_half[1:] + every_half[:-1]) / 2
-    sizes = np.concatenate(
-        [every_half, ties, np.nextafter(ties, 0), np.nextafter(ties, np.inf), [1e-40, 3e38]], dtype="f4"
-    )
-    values = np.stack([sizes, -sizes])
-    np.testing.assert_array_equal(
-        clipped_halves(values, 100).view("u2"), values.clip(-100, 100).astype("f2").view("u2")
-    )
 
 
 def test_threads_change_nothing():

@@ -12,9 +12,9 @@ import dco_cli
 from dco_cli import DcoError
 from dco_cli.data.dataset import DataSet
 from dco_cli.emd import cache
-from dco_cli.staging import staged
+from dco_cli.storage.staging import staged
+from dco_cli.storage.workspace import Workspace
 from dco_cli.training import loop
-from dco_cli.workspace import Workspace
 from tests.faults.processes import Command, assert_refused, litter
 from tests.training.helpers import same_weights, train
 from tests.weather import weather
@@ -80,7 +80,7 @@ def test_scores_stop_when_their_data_is_rebuilt(monkeypatch):
         dco_cli.evaluate()
 
 
-@pytest.mark.parametrize(("owner", "name"), [(cache, "_compute"), (cache._Job, "write_block")])
+@pytest.mark.parametrize(("owner", "name"), [(cache, "_compute"), (cache._CacheWriter, "write_block")])
 def test_features_of_data_that_is_rebuilt_meanwhile_are_not_kept(monkeypatch, owner, name):
     path = prepare()
     rebuild_before_first_call(monkeypatch, owner, name)

@@ -11,7 +11,7 @@ from types import SimpleNamespace
 import pytest
 
 import dco_cli
-from dco_cli import disk as disks
+from dco_cli.storage import disk as disks
 from tests.faults.processes import Command, assert_refused, contents, litter
 from tests.weather import weather
 

@@ -18,7 +18,7 @@ from safetensors import safe_open
 
 import dco_cli
 from dco_cli.geometry.grid import Grid
-from dco_cli.workspace import Workspace
+from dco_cli.storage.workspace import Workspace
 from tests.data.sources.archives import write_weatherbench1
 from tests.faults.processes import Command, contents, litter, succeed
 from tests.weather import weather

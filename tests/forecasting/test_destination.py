@@ -4,7 +4,7 @@ import xarray as xr
 
 from dco_cli.data.files import DECODER_LOCK
 from dco_cli.forecasting.destination import destination
-from dco_cli.manifests import RunManifest
+from dco_cli.storage.manifests import RunManifest
 
 
 def is_locked():

@@ -8,8 +8,8 @@ import xarray as xr
 import dco_cli
 from dco_cli import DcoError
 from dco_cli.geometry.grid import Grid
-from dco_cli.manifests import RunManifest
 from dco_cli.stepping import route
+from dco_cli.storage.manifests import RunManifest
 from dco_cli.times import parse_leads
 from tests.conftest import SMALL
 from tests.weather import weather

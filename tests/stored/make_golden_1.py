@@ -17,7 +17,6 @@ import xarray as xr
 
 import dco_cli
 from dco_cli.geometry.grid import Grid
-from dco_cli.manifests import RunManifest
 from dco_cli.study.plan import Variant
 from dco_cli.training import loop
 from tests.weather import GLOBE, REGION, wave, weather
@@ -112,7 +111,7 @@ def make_study():
 
 
 def main():
-    assert "spec" not in RunManifest.model_fields, "Put the code of release 0.1.0 first on the path."
+    assert not hasattr(dco_cli, "load"), "Put the code of release 0.1.0 first on the path."
     for name, source in SOURCES.items():
         if not (path := Path(f"sources/{name}.nc")).exists():
             made = source()

@@ -12,8 +12,8 @@ import xarray as xr
 import dco_cli
 from dco_cli import variables
 from dco_cli.data.dataset import DataSet
-from dco_cli.manifests import RunManifest
 from dco_cli.runs import Run
+from dco_cli.storage.manifests import RunManifest
 from dco_cli.variables import Quantity
 from tests.stored.make_golden_1 import STUDY
 from tests.training.helpers import train

@@ -9,11 +9,11 @@ import dco_cli
 from dco_cli import DcoError
 from dco_cli.data.dataset import DataSet
 from dco_cli.geometry.grid import Grid
+from dco_cli.storage.workspace import Workspace
 from dco_cli.study import study
 from dco_cli.study.plan import next_rate
 from dco_cli.study.tables import _Row, _verdict
 from dco_cli.study.truths import Truths
-from dco_cli.workspace import Workspace
 from tests.weather import weather
 
 QUICK = {"minutes": 0.005, "models": "dco,deeponet", "presets": "default", "leads": "6h", "only": "table3"}

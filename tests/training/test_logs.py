@@ -6,9 +6,9 @@ import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import dco_cli
+from dco_cli.storage.workspace import Workspace
 from dco_cli.training import loop
 from dco_cli.training.checkpoints import TrainingState
-from dco_cli.workspace import Workspace
 from tests.training.helpers import interrupt_at, train
 from tests.weather import weather
 

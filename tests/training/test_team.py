@@ -7,7 +7,7 @@ import pytest
 
 import dco_cli
 from dco_cli.runs import Run
-from dco_cli.workspace import Workspace
+from dco_cli.storage.workspace import Workspace
 from tests.training.helpers import torchrun, torchrun_command, train
 from tests.weather import weather
 

@@ -16,10 +16,10 @@ from dco_cli.config import checked
 from dco_cli.data.dataset import DataSet
 from dco_cli.geometry.grid import Grid
 from dco_cli.runs import Run
+from dco_cli.storage.workspace import Workspace
 from dco_cli.training import loop
 from dco_cli.training.feed import draw
 from dco_cli.training.samples import Samples
-from dco_cli.workspace import Workspace
 from tests.training.helpers import interrupt_at, same_weights, train
 from tests.weather import weather
 

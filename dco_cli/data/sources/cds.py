@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from dco_cli.data.sources.cds_orders import Order, Retrieval, TooLargeError, WaitingList
-from dco_cli.data.sources.source import ERA5_NAMES, Job, Request, ServerQueue, Source
-from dco_cli.disk import writing
+from dco_cli.data.sources.source import ERA5_NAMES, Download, Request, ServerQueue, Source
 from dco_cli.errors import DcoError
 from dco_cli.extras import has_extra, install_command, require_extra
 from dco_cli.geometry.grid import Grid
 from dco_cli.progress import Advance
+from dco_cli.storage.disk import writing
 
 if TYPE_CHECKING:
     from dco_cli.data.sources.cds_api import Api
@@ -47,21 +47,21 @@ class ClimateDataStore(Source):
         account = "That needs a CDS account, with its key in ~/.cdsapirc."
         return [account] if has_extra("cds") else [account, f"Install its client first: {install_command('cds')}"]
 
-    def jobs(self, request: Request) -> list[Job]:
+    def downloads(self, request: Request) -> list[Download]:
         require_extra("cds", "The CDS")
         if not _divides_a_day(request.step):
             raise DcoError("For the CDS, --step must divide a day: 1h, 3h, 6h, 12h or 24h, for example.")
         if not self.can_serve(request):
             raise DcoError(f"ERA5's whole years are {self.years[0]} to {self.years[-1]}. Change --years.")
         times = pd.DatetimeIndex(request.times)
-        jobs = []
+        downloads = []
         if static := request.fetched_static:
             variables = {"variable": [_STATIC_NAMES[name] for name in static]}
-            jobs.append(self._job(request.spacing_deg, static, times[:1], variables))
+            downloads.append(self._job(request.spacing_deg, static, times[:1], variables))
         groups = list(_groups(request))
         for month in times.groupby(times.to_period("M")).values():
-            jobs += [self._job(request.spacing_deg, channels, month, fields) for channels, fields in groups]
-        return jobs
+            downloads += [self._job(request.spacing_deg, channels, month, fields) for channels, fields in groups]
+        return downloads
 
     def connect(self) -> None:
         from dco_cli.data.sources.cds_api import Api  # it needs the extra
@@ -70,7 +70,7 @@ class ClimateDataStore(Source):
 
     def _job(
         self, spacing_deg: float, channels: list[str], times: pd.DatetimeIndex, fields: dict[str, list[str]]
-    ) -> Job:
+    ) -> Download:
         """`times` lie in one month, and `fields` are the query's keys that choose variables and levels."""
         grid = Grid.regular(spacing_deg)
         query: dict[str, Any] = {
@@ -86,7 +86,7 @@ class ClimateDataStore(Source):
         label = f"{', '.join(fields['variable'])} for {times[0]:%Y-%m} in {data_set}"
         size = _BYTES_PER_VALUE * grid.size * len(channels) * len(times)
         fetch = partial(self._fetch, Order(data_set, query, label), size)
-        return Job(label, tuple(channels), size, 2 * size, fetch, ServerQueue(data_set, _MOST_QUEUED))
+        return Download(label, tuple(channels), size, 2 * size, fetch, ServerQueue(data_set, _MOST_QUEUED))
 
     def _fetch(self, order: Order, size: int, folder: Path, advance: Advance) -> list[Path]:
         paths = list(self._replies(order, folder, advance))

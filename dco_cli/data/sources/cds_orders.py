@@ -20,10 +20,10 @@ from dco_cli.data.sources import retries
 from dco_cli.data.sources.remote import RemoteFile
 from dco_cli.data.sources.retries import Fault
 from dco_cli.data.sources.source import SourceError
-from dco_cli.disk import writing
 from dco_cli.errors import DcoError
 from dco_cli.progress import Advance, log
-from dco_cli.staging import staged
+from dco_cli.storage.disk import writing
+from dco_cli.storage.staging import staged
 
 if TYPE_CHECKING:
     from dco_cli.data.sources.cds_api import Api

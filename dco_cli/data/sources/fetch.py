@@ -1,4 +1,4 @@
-"""Running a source's jobs: in parallel, each cut down to a finished piece that is never fetched again."""
+"""Running a source's downloads: in parallel, each cut down to a finished piece that is never fetched again."""
 
 import heapq
 import os
@@ -14,23 +14,23 @@ import xarray as xr
 from dco_cli.data.checks import MissingValuesError
 from dco_cli.data.files import Files
 from dco_cli.data.plan import Plan
-from dco_cli.data.selection import Selection, Wishes, select
+from dco_cli.data.selection import DataOptions, Selection, select
 from dco_cli.data.series import Series, open_series
 from dco_cli.data.sources.alternatives import MIRROR_VARIABLE, offer
 from dco_cli.data.sources.cds import ClimateDataStore
 from dco_cli.data.sources.pieces import write_piece
-from dco_cli.data.sources.source import Job, Request, Source, SourceError
+from dco_cli.data.sources.source import Download, Request, Source, SourceError
 from dco_cli.data.sources.transfers import TRANSFERS, arrivals
 from dco_cli.data.sources.weatherbench1 import WeatherBench1
 from dco_cli.data.sources.weatherbench2 import WeatherBench2
 from dco_cli.data.splits import boundaries
 from dco_cli.data.store import grid_coords
-from dco_cli.disk import WriteError
 from dco_cli.errors import DcoError, listing
 from dco_cli.geometry.grid import SCALES_DEG, Grid
-from dco_cli.manifests import digest
 from dco_cli.progress import log, track
-from dco_cli.staging import discard, staged
+from dco_cli.storage.disk import WriteError
+from dco_cli.storage.manifests import digest
+from dco_cli.storage.staging import discard, staged
 from dco_cli.times import format_duration
 from dco_cli.variables import PAPER_INPUTS, PAPER_TARGETS
 from dco_cli.workers import ClusterError, Workers
@@ -52,18 +52,18 @@ def _mirror(source: str) -> str | None:
     return mirror
 
 
-def _named_targets(wishes: Wishes) -> list[str]:
-    return wishes.targets or [name for name in PAPER_TARGETS if name in (wishes.inputs or PAPER_INPUTS)]
+def _named_targets(options: DataOptions) -> list[str]:
+    return options.targets or [name for name in PAPER_TARGETS if name in (options.inputs or PAPER_INPUTS)]
 
 
-def _completed(wishes: Wishes, source: Source) -> tuple[Request, Wishes, Selection]:
+def _completed(options: DataOptions, source: Source) -> tuple[Request, DataOptions, Selection]:
     """With the paper's choices for what was left open: what to ask for, and what should come of it."""
-    scale, years, step = wishes.scale or "small", wishes.years or DEFAULT_YEARS, wishes.step or DEFAULT_STEP
+    scale, years, step = options.scale or "small", options.years or DEFAULT_YEARS, options.step or DEFAULT_STEP
     if scale not in SCALES_DEG:
         raise DcoError(f"--scale native is for your own files. A source gives {', '.join(SCALES_DEG)}.")
     if step % timedelta(hours=1):
         raise DcoError("ERA5 is hourly, so --step must be whole hours.")
-    inputs, targets = wishes.inputs or list(PAPER_INPUTS), _named_targets(wishes)
+    inputs, targets = options.inputs or list(PAPER_INPUTS), _named_targets(options)
     request = Request(SCALES_DEG[scale], tuple(dict.fromkeys(inputs + targets)), years, step)
     source.require_held(request)
     changing = [name for name in request.channels if name not in request.static]
@@ -71,49 +71,49 @@ def _completed(wishes: Wishes, source: Source) -> tuple[Request, Wishes, Selecti
         raise DcoError(f"No input changes in time: {listing(inputs)}. Add one that does to --inputs, such as z500.")
     if static := [name for name in targets if name not in changing]:
         raise DcoError(f"{listing(static)} does not change in time. Leave it out of --targets.")
-    wishes = replace(wishes, scale=scale, inputs=inputs, targets=targets or changing, step=step, years=years)
-    grid, split = Grid.regular(request.spacing_deg), boundaries(request.times, *wishes.split())
-    return request, wishes, Selection(inputs, targets or changing, changing, grid, request.times, step, split)
+    options = replace(options, scale=scale, inputs=inputs, targets=targets or changing, step=step, years=years)
+    grid, split = Grid.regular(request.spacing_deg), boundaries(request.times, *options.split())
+    return request, options, Selection(inputs, targets or changing, changing, grid, request.times, step, split)
 
 
 class Fetch:
     """One request to one source. Call `plan`, then `run`, then `select` on the pieces that `run` gives."""
 
-    def __init__(self, source: str | None, url: str | None, wishes: Wishes) -> None:
+    def __init__(self, source: str | None, url: str | None, options: DataOptions) -> None:
         self.name = (source or "weatherbench1").lower()
         if self.name not in SOURCES:
             raise DcoError(f"There is no source '{source}'. Choose one of {', '.join(SOURCES)}.")
         mirror = None if url else _mirror(self.name)
         self.source = SOURCES[self.name](url or mirror)
         self._is_url_from_environment = bool(mirror)
-        self._wishes_as_given = wishes
-        self.request, self.wishes, self._expected = _completed(wishes, self.source)
+        self._wishes_as_given = options
+        self.request, self.options, self._expected = _completed(options, self.source)
         self.grid, years = self._expected.grid, self.request.years
-        self.default_name = f"{self.name}-{self.wishes.scale}-{years[0]}-{years[-1]}"
+        self.default_name = f"{self.name}-{self.options.scale}-{years[0]}-{years[-1]}"
         # Requests that differ must not share a name, or the one that finishes would clear the other's downloads.
         if self.request.step != DEFAULT_STEP:
             self.default_name += f"-{format_duration(self.request.step)}"
-        if wishes.inputs or wishes.targets:
-            self.default_name += f"-{digest((self.wishes.inputs, _named_targets(wishes)))[:6]}"
-        self._jobs: list[Job] = []
+        if options.inputs or options.targets:
+            self.default_name += f"-{digest((self.options.inputs, _named_targets(options)))[:6]}"
+        self._downloads: list[Download] = []
 
     def plan(self, path: Path, folder: Path) -> Plan:
         """What is left to do, given the pieces that `folder` holds from earlier attempts."""
         self._path = path
         with self._offering_another():
-            self._jobs = self.source.jobs(self.request)
+            self._downloads = self.source.downloads(self.request)
         left = self._left(folder)
-        if done := len(self._jobs) - len(left):
-            log.info(f"Resuming: {done} of {len(self._jobs)} parts are already here.")
+        if done := len(self._downloads) - len(left):
+            log.info(f"Resuming: {done} of {len(self._downloads)} parts are already here.")
         plan = Plan(path, self._origin(), self._expected)
         # One download is being cut down while the next ones run.
-        largest_downloads = heapq.nlargest(TRANSFERS + 1, (job.scratch_bytes for job in left))
+        largest_downloads = heapq.nlargest(TRANSFERS + 1, (download.scratch_bytes for download in left))
         return replace(
             plan,
-            transfer_bytes=sum(job.transfer_bytes for job in left),
+            transfer_bytes=sum(download.transfer_bytes for download in left),
             transfer_is_exact=self.source.sizes_are_exact,
             download_bytes=sum(largest_downloads),
-            piece_bytes=plan.data_bytes * len(left) // len(self._jobs),
+            piece_bytes=plan.data_bytes * len(left) // len(self._downloads),
         )
 
     def run(self, folder: Path, workers: Workers) -> Files:
@@ -122,47 +122,49 @@ class Fetch:
         if left:
             self.source.connect()
         with (
-            track("Fetching", sum(job.transfer_bytes for job in left)) as advance,
-            closing(arrivals(left, lambda job: self._piece(folder, job).with_suffix(""), advance)) as arrived,
+            track("Fetching", sum(download.transfer_bytes for download in left)) as advance,
+            closing(arrivals(left, lambda download: self._piece(folder, download).with_suffix(""), advance)) as arrived,
             self._offering_another(),
         ):
-            # The NetCDF library is not thread-safe, so what arrives is opened here, one job at a time.
-            for job, files in arrived:
-                self._cut_down(job, files, self._piece(folder, job), workers)
+            # The NetCDF library is not thread-safe, so what arrives is opened here, one download at a time.
+            for download, files in arrived:
+                self._cut_down(download, files, self._piece(folder, download), workers)
         latitude = np.broadcast_to(self.grid.lat[:, None], self.grid.shape)
         lat2d = xr.Dataset({"lat2d": (("latitude", "longitude"), latitude)}, grid_coords(self.grid))
-        return [*(self._piece(folder, job) for job in self._jobs), lat2d]
+        return [*(self._piece(folder, download) for download in self._downloads), lat2d]
 
     def select(self, series: Series) -> Selection:
         """From the joined pieces."""
-        selection = select(series, self.wishes)
+        selection = select(series, self.options)
         if len(absent := np.setdiff1d(self.request.times, selection.times)):
             years, counts = np.unique(absent.astype("datetime64[Y]"), return_counts=True)
             by_year = listing(f"{count} in {year}" for year, count in zip(years, counts, strict=True))
             log.warning(f"The source lacks some of the {len(self.request.times)} times asked for: {by_year}.")
         return selection
 
-    def _cut_down(self, job: Job, files: Files, piece: Path, workers: Workers) -> None:
+    def _cut_down(self, download: Download, files: Files, piece: Path, workers: Workers) -> None:
         """Keep the wanted levels and times, checked and on the wanted grid, and delete the download."""
         try:
-            with open_series(files, label=job.label) as series, staged(piece) as aside:
-                series.require_readable(job.channels)
-                if missing := [name for name in job.channels if name not in series.channels]:
+            with open_series(files, label=download.label) as series, staged(piece) as aside:
+                series.require_readable(download.channels)
+                if missing := [name for name in download.channels if name not in series.channels]:
                     raise DcoError(
-                        f"{job.label} lacks {listing(missing)}. It holds {listing(series.channels, 20)}. "
+                        f"{download.label} lacks {listing(missing)}. It holds {listing(series.channels, 20)}. "
                         "Give --inputs, and any --targets, without what it lacks."
                     )
-                series.require_cover(job.channels, self.grid, "the data set's grid")
+                series.require_cover(download.channels, self.grid, "the data set's grid")
                 times = self.request.times
-                if changing := [name for name in job.channels if not series.is_static(name)]:
+                if changing := [name for name in download.channels if not series.is_static(name)]:
                     times = np.intersect1d(series.shared_times(changing), times)
                     if not len(times):
-                        raise DcoError(f"{job.label} holds none of the times asked for.")
+                        raise DcoError(f"{download.label} holds none of the times asked for.")
                 # A mirror of something other than ERA5 says so in its files.
                 own = series.attribute("source")
                 origin = f"{own}, in the layout of {self.source.title}" if own else f"ERA5 ({self.source.title})"
-                allow_nan = self.wishes.drop_nan
-                write_piece(aside, series, job.channels, times, self.grid, workers, source=origin, allow_nan=allow_nan)
+                allow_nan = self.options.drop_nan
+                write_piece(
+                    aside, series, download.channels, times, self.grid, workers, source=origin, allow_nan=allow_nan
+                )
         except (WriteError, MissingValuesError, ClusterError):
             raise  # the download is sound, and serves the next attempt
         except DcoError:
@@ -170,12 +172,12 @@ class Fetch:
             raise
         discard(piece.with_suffix(""))
 
-    def _piece(self, folder: Path, job: Job) -> Path:
-        identity = (self.name, job.label, job.channels, self.request.step, self.request.spacing_deg)
+    def _piece(self, folder: Path, download: Download) -> Path:
+        identity = (self.name, download.label, download.channels, self.request.step, self.request.spacing_deg)
         return folder / f"{digest(identity)[:20]}.piece"
 
-    def _left(self, folder: Path) -> list[Job]:
-        return [job for job in self._jobs if not self._piece(folder, job).exists()]
+    def _left(self, folder: Path) -> list[Download]:
+        return [download for download in self._downloads if not self._piece(folder, download).exists()]
 
     def _origin(self) -> str:
         is_mirror = self.source.url not in ("", self.source.default_url)

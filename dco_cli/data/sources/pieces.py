@@ -9,14 +9,14 @@ import netCDF4
 import numpy as np
 import xarray as xr
 
-from dco_cli.data.excerpt import Excerpt
 from dco_cli.data.files import DECODER_LOCK
+from dco_cli.data.lazy_fields import LazyFields
 from dco_cli.data.series import Series
 from dco_cli.data.store import DIMS, grid_coords
 from dco_cli.data.writer import advising_on_missing_values
-from dco_cli.disk import netcdf_writing
 from dco_cli.geometry.blocks import block_length, blocks
 from dco_cli.geometry.grid import Grid
+from dco_cli.storage.disk import netcdf_writing
 from dco_cli.variables import Channel
 from dco_cli.workers import Workers
 
@@ -40,14 +40,14 @@ def write_piece(
         fields = zip(static, series.read(static, None, grid)[0], strict=True)
         variables = {channel.name: (DIMS[1:], field, channel.attrs()) for channel, field in fields}
         spans = list(blocks(len(times) if changing else 0, block_length(len(changing), grid)))
-        excerpts = (series.excerpt(changing, times[span]) for span in spans)
+        lazy_blocks = (series.lazy_fields(changing, times[span]) for span in spans)
         coords = grid_coords(grid) | ({"time": xr.Variable("time", times)} if changing else {})
         static_part = xr.Dataset(variables, coords, {"source": source})
-        read_block = partial(Excerpt.read, grid=grid, allow_nan=allow_nan)
+        read_block = partial(LazyFields.read, grid=grid, allow_nan=allow_nan)
         with (
             netcdf_writing(),
             _created(folder / "fields.nc", static_part, changing) as file,
-            closing(workers.map(read_block, excerpts)) as read,
+            closing(workers.map(read_block, lazy_blocks)) as read,
         ):
             for span, values in zip(spans, read, strict=True):
                 with DECODER_LOCK:

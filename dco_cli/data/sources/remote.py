@@ -16,9 +16,9 @@ from fsspec.implementations.http import HTTPFileSystem
 from dco_cli.data.sources import retries
 from dco_cli.data.sources.retries import BadReplyError, CorruptError
 from dco_cli.data.sources.source import SourceError
-from dco_cli.disk import writing
 from dco_cli.errors import DcoError
 from dco_cli.progress import Advance
+from dco_cli.storage.disk import writing
 
 _CHUNK_BYTES = 1 << 20
 _AS_STORED = {"Accept-Encoding": "identity"}  # ranges count the bytes of the file, not of a compressed reply

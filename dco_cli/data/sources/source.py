@@ -1,4 +1,4 @@
-"""What a source is: something that turns a request into jobs, each of which fetches part of it."""
+"""What a source is: something that turns a request into downloads, each of which fetches part of it."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -75,7 +75,7 @@ class ServerQueue:
 
 
 @dataclass(frozen=True)
-class Job:
+class Download:
     """`fetch` gets a folder that outlives interruptions, and reports bytes as they arrive."""
 
     label: str  # names the remote file, and is the same in every attempt
@@ -98,11 +98,11 @@ class Source(ABC):
         self.url = (url or self.default_url or "").rstrip("/")
 
     @abstractmethod
-    def jobs(self, request: Request) -> list[Job]:
+    def downloads(self, request: Request) -> list[Download]:
         """Looks at the remote catalogue, and transfers no fields."""
 
     def connect(self) -> None:  # noqa: B027  (most sources need no account)
-        """Sign in. It is called once before any job runs, and never for a plan alone."""
+        """Sign in. It is called once before any download runs, and never for a plan alone."""
 
     @classmethod
     def _flat_channels(cls) -> tuple[str, ...]:

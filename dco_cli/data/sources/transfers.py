@@ -1,4 +1,4 @@
-"""Several jobs at once, a bounded way ahead of their reader."""
+"""Several downloads at once, a bounded way ahead of their reader."""
 
 import queue
 import threading
@@ -7,60 +7,60 @@ from multiprocessing.pool import ThreadPool
 from pathlib import Path
 
 from dco_cli.data.files import Files
-from dco_cli.data.sources.source import Job
-from dco_cli.disk import writing
+from dco_cli.data.sources.source import Download
 from dco_cli.errors import DcoError
 from dco_cli.progress import Advance
+from dco_cli.storage.disk import writing
 
 TRANSFERS = 4
 
 
 def arrivals(
-    jobs: list[Job], folder_of: Callable[[Job], Path], advance: Advance
-) -> Generator[tuple[Job, Files], None, None]:
+    downloads: list[Download], folder_of: Callable[[Download], Path], advance: Advance
+) -> Generator[tuple[Download, Files], None, None]:
     """Jobs as they finish. At most `TRANSFERS` run ahead, which bounds the disk and memory that they take.
 
-    The jobs of one server queue start in order, and no more at once than it has places. So after an interruption,
+    The downloads of one server queue start in order, and no more at once than it has places. So after an interruption,
     those whose requests are still in that queue are taken up before any new one joins it.
     """
-    finished: queue.Queue[tuple[Job, Files | Exception]] = queue.Queue()
+    finished: queue.Queue[tuple[Download, Files | Exception]] = queue.Queue()
     stopped = threading.Event()
-    waiting = list(jobs)
-    running: list[Job] = []
+    waiting = list(downloads)
+    running: list[Download] = []
 
     def advance_or_stop(amount: float, status: str = "") -> None:
         if stopped.is_set():
             raise DcoError("The transfer was stopped.")
         advance(amount, status)
 
-    def work(job: Job) -> None:
+    def work(download: Download) -> None:
         try:
-            folder = folder_of(job)
+            folder = folder_of(download)
             with writing(folder):
                 folder.mkdir(parents=True, exist_ok=True)
-            finished.put((job, job.fetch(folder, advance_or_stop)))
+            finished.put((download, download.fetch(folder, advance_or_stop)))
         except Exception as error:
-            finished.put((job, error))
+            finished.put((download, error))
 
-    def has_place(job: Job) -> bool:
-        return job.queue is None or sum(other.queue == job.queue for other in running) < job.queue.places
+    def has_place(download: Download) -> bool:
+        return download.queue is None or sum(other.queue == download.queue for other in running) < download.queue.places
 
     def start_more(pool: ThreadPool) -> None:
-        while len(running) < TRANSFERS and (job := next(filter(has_place, waiting), None)):
-            waiting.remove(job)
-            running.append(job)
-            pool.apply_async(work, [job])
+        while len(running) < TRANSFERS and (download := next(filter(has_place, waiting), None)):
+            waiting.remove(download)
+            running.append(download)
+            pool.apply_async(work, [download])
 
     # This pool's threads are daemons, so Ctrl-C does not wait for a stalled server.
     with ThreadPool(TRANSFERS) as pool:
         try:
             start_more(pool)
             while running:
-                job, outcome = finished.get()
+                download, outcome = finished.get()
                 if isinstance(outcome, Exception):
                     raise outcome
-                running.remove(job)
+                running.remove(download)
                 start_more(pool)
-                yield job, outcome
+                yield download, outcome
         finally:
             stopped.set()

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from dco_cli.data.sources.remote import RemoteFile, size_of
 from dco_cli.data.sources.retries import CorruptError, retrying
-from dco_cli.data.sources.source import ERA5_NAMES, Job, Request, Source, SourceError
+from dco_cli.data.sources.source import ERA5_NAMES, Download, Request, Source, SourceError
 from dco_cli.data.sources.zips import RemoteZip
 from dco_cli.errors import DcoError, listing
 from dco_cli.progress import Advance, log, track
@@ -28,40 +28,44 @@ class WeatherBench1(Source):
     surface = ("t2m", "u10", "v10")
     sizes_are_exact = True
 
-    def jobs(self, request: Request) -> list[Job]:
+    def downloads(self, request: Request) -> list[Download]:
         """The server is slow to begin each reply, so every file is asked about at once."""
-        lookups: list[Callable[[_Tell], list[Job]]] = []
+        lookups: list[Callable[[_Tell], list[Download]]] = []
         if request.fetched_static:
-            lookups.append(partial(self._constants_jobs, request))
+            lookups.append(partial(self._constants_downloads, request))
         for quantity, levels in request.by_quantity().items():
-            lookups.append(partial(self._yearly_jobs, request, quantity, tuple(levels)))
+            lookups.append(partial(self._yearly_downloads, request, quantity, tuple(levels)))
 
         log.info(f"Asking for the sizes of {len(lookups)} file(s) at {self.url}")
         with track("Asking for sizes", len(lookups)) as advance, ThreadPool(len(lookups)) as pool:
 
-            def look_up(lookup: Callable[[_Tell], list[Job]]) -> list[Job]:
+            def look_up(lookup: Callable[[_Tell], list[Download]]) -> list[Download]:
                 # When the server is down they all fail alike, so retries share one status line.
                 found = lookup(lambda label, cause: advance(0, f"trying again: {cause}"))
                 advance(1)
                 return found
 
-            return [job for found in pool.imap(look_up, lookups) for job in found]
+            return [download for found in pool.imap(look_up, lookups) for download in found]
 
-    def _constants_jobs(self, request: Request, tell: _Tell) -> list[Job]:
+    def _constants_downloads(self, request: Request, tell: _Tell) -> list[Download]:
         resolution = _resolution(request)
         file = RemoteFile(f"{self.url}/{resolution}/constants/constants_{resolution}.nc")
         size = retrying(file.url, file.size, tell=tell)
-        return [Job(file.url, tuple(request.fetched_static), 2 * size, 2 * size, partial(_fetch_twice, file, size))]
+        return [
+            Download(file.url, tuple(request.fetched_static), 2 * size, 2 * size, partial(_fetch_twice, file, size))
+        ]
 
-    def _yearly_jobs(self, request: Request, quantity: str, channels: tuple[str, ...], tell: _Tell) -> list[Job]:
+    def _yearly_downloads(
+        self, request: Request, quantity: str, channels: tuple[str, ...], tell: _Tell
+    ) -> list[Download]:
         archive = self._smallest_zip(_resolution(request), quantity, channels, tell)
-        jobs = []
+        downloads = []
         for member in _members_for(archive, request.years):
             archive.require_readable(member)
             label, size = f"{member.filename} in {archive.url}", archive.packed_bytes(member)
             fetch = partial(_fetch_member, archive, member, label)
-            jobs.append(Job(label, channels, size, size + member.file_size, fetch))
-        return jobs
+            downloads.append(Download(label, channels, size, size + member.file_size, fetch))
+        return downloads
 
     def _smallest_zip(self, resolution: str, quantity: str, channels: tuple[str, ...], tell: _Tell) -> RemoteZip:
         def zip_of(variable: str) -> RemoteZip:

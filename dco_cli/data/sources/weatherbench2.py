@@ -14,7 +14,7 @@ import xarray as xr
 from dco_cli.data.humidity import relative_humidity
 from dco_cli.data.sources.remote import file_system, storage_options
 from dco_cli.data.sources.retries import CorruptError, retrying
-from dco_cli.data.sources.source import ERA5_NAMES, Job, Request, Source, SourceError
+from dco_cli.data.sources.source import ERA5_NAMES, Download, Request, Source, SourceError
 from dco_cli.data.zarr_stores import open_zarr
 from dco_cli.errors import DcoError, listing
 from dco_cli.progress import Advance, log
@@ -63,7 +63,7 @@ class WeatherBench2(Source):
     default_url = "https://storage.googleapis.com/weatherbench2/datasets/era5"
     years = range(1959, max(store.last_year for store in STORES) + 1)
 
-    def jobs(self, request: Request) -> list[Job]:
+    def downloads(self, request: Request) -> list[Download]:
         url = self._store_url(request)
         log.info(f"Reading the metadata of {url}")
         store = retrying(url, partial(_open, url))
@@ -71,10 +71,10 @@ class WeatherBench2(Source):
         if (held_deg := 360 / store.sizes["longitude"]) > request.spacing_deg:
             log.warning(f"The grid is finer than its source ({held_deg:g} degrees). Interpolation adds no detail.")
         positions = _time_positions(store, url, request)
-        jobs = [_static_job(store, url, request.fetched_static)] if request.fetched_static else []
+        downloads = [_static_job(store, url, request.fetched_static)] if request.fetched_static else []
         for group in _groups(request):
-            jobs += _changing_jobs(store, url, group, positions)
-        return jobs
+            downloads += _changing_downloads(store, url, group, positions)
+        return downloads
 
     @classmethod
     def caveats(cls, request: Request) -> list[str]:
@@ -148,13 +148,13 @@ def _lacking(url: str, what: str, channels: list[str]) -> DcoError:
     )
 
 
-def _static_job(store: xr.Dataset, url: str, channels: list[str]) -> Job:
+def _static_job(store: xr.Dataset, url: str, channels: list[str]) -> Download:
     if unserved := [name for name in channels if _STATIC_NAMES[name] not in store]:
         raise _lacking(url, listing(_STATIC_NAMES[name] for name in unserved), unserved)
     part = store[[_STATIC_NAMES[name] for name in channels]]
     size = int(_COMPRESSION * part.nbytes)
     label = f"{listing(part.data_vars)} in {url}"
-    return Job(label, tuple(channels), size, 0, partial(_fetch, part, label, size, False))
+    return Download(label, tuple(channels), size, 0, partial(_fetch, part, label, size, False))
 
 
 def _require_group(store: xr.Dataset, url: str, group: _Group) -> None:
@@ -170,7 +170,7 @@ def _require_group(store: xr.Dataset, url: str, group: _Group) -> None:
         raise _lacking(url, f"the level(s) {listing(dict.fromkeys(absent.values()))} hPa", list(absent))
 
 
-def _changing_jobs(store: xr.Dataset, url: str, group: _Group, positions: np.ndarray) -> Iterator[Job]:
+def _changing_downloads(store: xr.Dataset, url: str, group: _Group, positions: np.ndarray) -> Iterator[Download]:
     """Jobs of about `_JOB_BYTES`. They end where chunks do, so that none is transferred twice."""
     _require_group(store, url, group)
     fields = store[[ERA5_NAMES[quantity] for quantity in group.quantities]]
@@ -187,7 +187,9 @@ def _changing_jobs(store: xr.Dataset, url: str, group: _Group, positions: np.nda
         part = fields.isel(time=span)
         size = int(_COMPRESSION * chunk_bytes * len(np.unique(span // times_per_chunk)))
         label = f"{listing(part.data_vars)} for {format_span(part['time'].values)} in {url}"
-        yield Job(label, tuple(group.levels_hpa), size, 0, partial(_fetch, part, label, size, group.derives_humidity))
+        yield Download(
+            label, tuple(group.levels_hpa), size, 0, partial(_fetch, part, label, size, group.derives_humidity)
+        )
 
 
 def _fetch(

@@ -10,9 +10,9 @@ from pathlib import Path
 
 from dco_cli.data.sources.remote import RemoteFile, size_of
 from dco_cli.data.sources.retries import CorruptError
-from dco_cli.disk import writing
 from dco_cli.errors import DcoError
 from dco_cli.progress import Advance
+from dco_cli.storage.disk import writing
 
 # A zip ends with its directory. That of forty yearly files takes under 6 kB.
 _TAIL_BYTES = 8192

@@ -19,7 +19,7 @@ import dco_cli
 from dco_cli import DcoError
 from dco_cli.data.dataset import DataSet
 from dco_cli.data.sources import retries
-from dco_cli.workspace import Workspace
+from dco_cli.storage.workspace import Workspace
 from tests.data.sources.archives import (
     VARIABLES,
     Files,

@@ -20,7 +20,7 @@ NO_TIME = np.array(["1970"], "datetime64[s]")
 
 
 @dataclass(frozen=True)
-class Excerpt:
+class LazyFields:
     """Lazy, and complete in itself, so that another thread or machine can read it."""
 
     pieces: list[Piece]

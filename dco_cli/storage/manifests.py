@@ -28,9 +28,9 @@ from dco_cli.geometry.grid import Grid
 from dco_cli.migrations import migrated, newest_format
 from dco_cli.sizes import MAX_GRID_POINTS, MAX_LEADS
 from dco_cli.spec import ModelSpec, TrainingWeather
-from dco_cli.staging import staged
+from dco_cli.storage.staging import staged
+from dco_cli.storage.workspace import MANIFEST
 from dco_cli.variables import Channel
-from dco_cli.workspace import MANIFEST
 
 Span = Annotated[timedelta, Field(ge=timedelta(minutes=1))]
 

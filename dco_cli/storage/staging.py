@@ -13,8 +13,8 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from dco_cli.disk import writing
 from dco_cli.errors import DcoError
+from dco_cli.storage.disk import writing
 
 _ASIDE = "~aside"
 _LOCK, _OLD, _WORK = "lock", "old", "work-"

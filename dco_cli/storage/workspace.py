@@ -8,10 +8,10 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from dco_cli.disk import writing
 from dco_cli.errors import DcoError, listing
 from dco_cli.progress import log
-from dco_cli.staging import BusyError, locked, restore, sweep
+from dco_cli.storage.disk import writing
+from dco_cli.storage.staging import BusyError, locked, restore, sweep
 
 MANIFEST = "manifest.json"
 
@@ -24,7 +24,7 @@ def as_path(location: Location) -> Path:
 
 
 @dataclass(frozen=True)
-class Shelf:
+class NamedFolders:
     """A folder of one kind of thing. `NAME` is finished, and `.NAME.partial` is not."""
 
     folder: Path
@@ -119,7 +119,7 @@ class Shelf:
 class Workspace:
     def __init__(self, root: Location | None = None) -> None:
         self.root = as_path(root or os.environ.get("DCO_WORKDIR") or "dco-work")
-        self.data = Shelf(self.root / "data", "data set", "dco prepare")
-        self.runs = Shelf(self.root / "runs", "run", "dco train")
+        self.data = NamedFolders(self.root / "data", "data set", "dco prepare")
+        self.runs = NamedFolders(self.root / "runs", "run", "dco train")
         self.tensorboard = self.root / "tensorboard"
-        self.studies = Shelf(self.root / "studies", "study", "dco reproduce")
+        self.studies = NamedFolders(self.root / "studies", "study", "dco reproduce")
