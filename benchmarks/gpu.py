@@ -55,13 +55,13 @@ if __name__ == "__main__":
         dco_cli.features(data.path)
         print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}, {arguments.years:g} years.")
         print(f"Generating, `prepare` and `features` took {time.perf_counter() - started:.0f} s.\n")
-        print("| Steps | Batch | ms a step | s an epoch | Start, s | Card memory, GB |\n|---|---|---|---|---|---|")
-        on_card = None
+        print("| Steps | Batch | ms a step | s an epoch | Start, s | GPU memory, GB |\n|---|---|---|---|---|---|")
+        on_gpu = None
         for way in arguments.ways:
             torch.cuda.reset_peak_memory_stats()
             is_kept = WAYS[way].get("keep_on_card", True)
-            steps = Steps(data, "cuda", on_card if is_kept else None, training=WAYS[way])
-            on_card = steps.samples if is_kept else on_card
+            steps = Steps(data, "cuda", on_gpu if is_kept else None, training=WAYS[way])
+            on_gpu = steps.samples if is_kept else on_gpu
             batch = steps.run.config.training.batch_size
             epoch = -(-len(steps.samples) // batch)
             pace, memory_gb = (

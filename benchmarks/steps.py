@@ -5,13 +5,13 @@ from typing import NamedTuple
 
 import torch
 
-from dco_cli.config import merged
+from dco_cli.config import Options
 from dco_cli.data.dataset import DataSet
-from dco_cli.training.feed import feed
+from dco_cli.training.distributed import Processes
 from dco_cli.training.job import new_state
+from dco_cli.training.loader import batches
 from dco_cli.training.samples import Samples
-from dco_cli.training.step import Stepper
-from dco_cli.training.team import Team
+from dco_cli.training.step import TrainingStep
 from dco_cli.training.train import new_manifest
 
 
@@ -23,13 +23,13 @@ class Pace(NamedTuple):
 
 class Steps:
     def __init__(self, data: DataSet, device: str, samples: Samples | None = None, **settings: dict) -> None:
-        """`samples` are an earlier one's, which may be on the card already."""
-        team, leads = Team.join(device), [data.manifest.step]
-        self.run = new_manifest(data, None, leads, merged(settings), None, team)
-        self.samples = samples or Samples(data, None, "train", leads, self.run.config.model.imfs)
-        self.state = new_state(self.run, self.samples, team.device)
-        self.learn = Stepper(self.state, self.run.config, data.grid, team)
-        self.batches = feed(self.samples, self.run.config, 0, team)
+        """`samples` are an earlier one's, which may be on the GPU already."""
+        processes, leads = Processes.join(device), [data.manifest.step]
+        self.run = new_manifest(data, None, leads, Options(**settings), None, processes)
+        self.samples = samples or Samples(data, None, "train", leads, self.run.spec.imfs)
+        self.state = new_state(self.run, self.samples, processes.device)
+        self.learn = TrainingStep(self.state, self.run.config, data.grid, processes)
+        self.batches = batches(self.samples, self.run.config, 0, processes)
 
     def take(self, count: int) -> tuple[float, float]:
         """The seconds in all, and those spent waiting for data."""
@@ -40,7 +40,7 @@ class Steps:
             waiting_s += time.perf_counter() - asked
             loss = self.learn(*batch, 1e-4)
             self.state.history.step += 1
-        assert torch.isfinite(loss)  # which also waits for a card
+        assert torch.isfinite(loss)  # which also waits for a GPU
         return time.perf_counter() - started, waiting_s
 
     def pace(self, count: int) -> Pace:

@@ -9,15 +9,14 @@ error is one of approximation, not of too little data. The model is the paper's,
 
 import torch
 
-from dco_cli.config import PAPER_PRESET, ModelConfig
 from dco_cli.geometry.grid import Grid
-from dco_cli.models.dco import DCO
-from dco_cli.models.operator import Sizes
+from dco_cli.models.operators.base import Sizes
+from dco_cli.models.operators.dco import DCO, GlobalConfig
 from dco_cli.models.queries import Queries
 
 GRID = Grid.regular(22.5)
 QUERIES = Queries.at(GRID, *GRID.points(), torch.device("cpu"))
-X, Y, Z = QUERIES.unit.T
+X, Y, Z = QUERIES.xyz.T
 HARMONICS = torch.stack([X, Y, Z, 2 * X * Y, 2 * X * Z, 2 * Y * Z])
 STEPS, SEEDS = 2000, 2
 
@@ -30,19 +29,19 @@ def sample(count: int) -> tuple[tuple[torch.Tensor, ...], torch.Tensor]:
 
 def relative_error(slots: int, seed: int) -> float:
     torch.manual_seed(seed)
-    config = ModelConfig.model_validate(PAPER_PRESET | {"width": 96, "depth": 2, "key_width": 16, "slot_count": slots})
-    model = DCO(config, Sizes(GRID, views=2, channels=1, outputs=1))
+    config = GlobalConfig(slots="global", shared_values=True, width=96, key_width=16, slot_count=slots)
+    model = DCO(config, Sizes(GRID, groups=2, maps=1, outputs=1))
     optimiser = torch.optim.Adam(model.parameters(), fused=True)
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 4e-3, total_steps=STEPS, pct_start=0.1)
     for _ in range(STEPS):
-        views, truth = sample(32)
+        states, truth = sample(32)
         optimiser.zero_grad()
-        (model.decode(model.encode(views), QUERIES) - truth).square().mean().backward()
+        (model.decode(model.encode(states), QUERIES) - truth).square().mean().backward()
         optimiser.step()
         schedule.step()
-    views, truth = sample(2000)
+    states, truth = sample(2000)
     with torch.no_grad():
-        return float((model.decode(model.encode(views), QUERIES) - truth).norm() / truth.norm())
+        return float((model.decode(model.encode(states), QUERIES) - truth).norm() / truth.norm())
 
 
 if __name__ == "__main__":

@@ -1,94 +1,164 @@
-"""The settings of a model and of its training. A preset is a set of values for them."""
+"""The keys of a config file: as the user gives them, and as a run stores them once each has its value.
 
-from collections.abc import Mapping
-from typing import Any, Literal, get_args
+No default is here. `training/defaults.py` has those of all models, and each operator's config class has its own.
+"""
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, ValidationInfo, field_validator
+from collections.abc import Iterable, Mapping
+from typing import Annotated, Any, Literal, TypeVar, get_args
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, ValidationInfo, field_validator, model_validator
 
 from dco_cli.errors import DcoError
-from dco_cli.sizes import DEFAULT_IMFS, MAX_IMFS
+from dco_cli.sizes import MAX_IMFS
 
-Settings = dict[str, dict[str, Any]]
+Preset = Literal["default", "paper"]
+States = Literal["both", "apart"]
+Output = Literal["change", "field"]
+Optimiser = Literal["muon", "adamw"]
+Launch = Literal["eager", "graph", "compiled"]
+Imfs = Annotated[int, Field(ge=0, le=MAX_IMFS)]
+Steps = Annotated[int, Field(ge=1, le=10**9)]
+Minutes = Annotated[float, Field(gt=0, le=10**6)]
+Seed = Annotated[int, Field(ge=0, lt=2**32)]
+BatchSize = Annotated[int, Field(ge=1, le=4096)]
+LearningRate = Annotated[float, Field(gt=0, le=1)]
+WeightDecay = Annotated[float, Field(ge=0, le=10)]
+Reversal = Annotated[float, Field(ge=0, le=0.5)]
 
 
-class _Section(BaseModel):
+class Section(BaseModel):
+    """One table of a config file. A key that it does not have is an error."""
+
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _take_words_in_any_case(cls, table: object) -> object:
+        if not isinstance(table, Mapping):
+            return table
+        return {key: cls._as_word(key, value) for key, value in table.items()}
+
+    @classmethod
+    def _as_word(cls, key: str, value: object) -> object:
+        """A plain string, such as a path in a user's own model, keeps its case."""
+        is_choice = key in cls.model_fields and "Literal" in str(cls.model_fields[key].annotation)
+        return value.strip().lower() if isinstance(value, str) and (is_choice or key == "name") else value
 
     @field_validator("*", mode="before")
     @classmethod
-    def _as_typed(cls, value: object, info: ValidationInfo) -> object:
-        """Words may be in any case. `true` is no number, though Python takes it for 1."""
-        kind = cls.model_fields[str(info.field_name)].annotation
-        if isinstance(value, bool) and bool not in (kind, *get_args(kind)):
+    def _refuse_a_switch_for_a_number(cls, value: object, info: ValidationInfo) -> object:
+        """`true` is no number, though Python takes it for 1."""
+        field = cls.model_fields.get(str(info.field_name))
+        if field and isinstance(value, bool) and bool not in (field.annotation, *get_args(field.annotation)):
             raise ValueError("it is not a switch")
-        return value.strip().lower() if isinstance(value, str) else value
+        return value
 
 
-class ModelConfig(_Section):
-    name: str = "dco"
-    preset: Literal["default", "paper"] = "default"
-    # The three steps between the presets.
-    slots: Literal["anchored", "global"] = "anchored"
-    states: Literal["both", "apart"] = "both"
-    output: Literal["change", "field"] = "change"
+class _ModelSection(Section):
+    """`[model]` holds the keys of all models, and beside them the operator's own."""
 
-    # The ablations.
-    location: Literal["hybrid", "fourier", "plain"] = "hybrid"
-    imfs: int = Field(DEFAULT_IMFS, ge=0, le=MAX_IMFS)
-    scattering: bool = False  # wavelet scattering joins each state, in place of its IMFs
-    coupled: bool = True  # if not, phi depends on y alone
-    mirror: bool = False  # learn from the mirror image in the equator too, and average the two forecasts
+    model_config = ConfigDict(extra="allow")
 
-    width: int = Field(64, ge=4, le=4096)
-    depth: int = Field(4, ge=1, le=64)
-    key_width: int = Field(4, ge=1, le=512)
-    slot_count: int = Field(1, ge=1, le=8192)  # in all if global, and at each anchor if anchored
-    subdivision: int = Field(1, ge=1, le=8)  # rows and columns of anchors in each cell
-    dropout: float = Field(0.15, ge=0, lt=1)
+    @property
+    def operator_settings(self) -> dict[str, Any]:
+        """The keys that are the operator's own. Its config class checks them."""
+        return dict(self.model_extra or {})
 
 
-class TrainingConfig(_Section):
-    steps: int | None = Field(None, ge=1, le=10**9)
-    minutes: float | None = Field(None, gt=0, le=10**6)
-    seed: int = Field(0, ge=0, lt=2**32)
-    batch_size: int = Field(8, ge=1, le=4096)
-    optimiser: Literal["muon", "adamw"] = "muon"
-    learning_rate: float = Field(3e-3, gt=0, le=1)
-    weight_decay: float = Field(0.1, ge=0, le=10)
-    reversal: float = Field(0, ge=0, le=0.5)  # the share of steps that run time backwards
-    mixed_precision: bool | None = None  # None: where the hardware makes it faster
-    launch: Literal["eager", "graph", "compiled"] = "graph"  # on a card; "compiled" is a graph of fused kernels
-    keep_on_card: bool = True  # the training period, where it fits
+class ModelOptions(_ModelSection):
+    """What the user chose for `[model]`. None leaves the choice to `dco`."""
+
+    name: str | None = None
+    preset: Preset | None = None
+    states: States | None = None
+    output: Output | None = None
+    imfs: Imfs | None = None
+    scattering: bool | None = None
+    mirror: bool | None = None
 
 
-class Config(_Section):
-    model: ModelConfig = ModelConfig()
-    training: TrainingConfig = TrainingConfig()
+class TrainingOptions(Section):
+    """What the user chose for `[training]`. None leaves the choice to `dco`."""
+
+    steps: Steps | None = None
+    minutes: Minutes | None = None
+    seed: Seed | None = None
+    batch_size: BatchSize | None = None
+    optimiser: Optimiser | None = None
+    learning_rate: LearningRate | None = None
+    weight_decay: WeightDecay | None = None
+    reversal: Reversal | None = None
+    mixed_precision: bool | None = None
+    launch: Launch | None = None
+    keep_on_card: bool | None = None
 
 
-PAPER_PRESET = {"slots": "global", "states": "apart", "output": "field"}
+class Options(Section):
+    """What the user chose, in a config file and on the command line."""
+
+    model: ModelOptions = ModelOptions()
+    training: TrainingOptions = TrainingOptions()
 
 
-def merged(*layers: Settings) -> Settings:
-    """Later layers win."""
-    return {
-        section: {key: value for layer in layers for key, value in layer.get(section, {}).items()}
-        for section in Config.model_fields
-    }
+class ModelConfig(_ModelSection):
+    """The `[model]` of a run. It records what the `ModelSpec` was made from, for `--resume` and `--init`."""
+
+    name: str
+    preset: Preset
+    states: States  # whether the operator sees both states together, or each apart
+    output: Output
+    imfs: Imfs
+    scattering: bool  # whether wavelet scattering joins each state, in place of its IMFs
+    mirror: bool  # whether it learns from the north-south flip too, and averages the two forecasts
 
 
-def checked(settings: Mapping[str, Any], label: str) -> Config:
+class TrainingConfig(Section):
+    """The `[training]` of a run."""
+
+    # The budget. At least one is given, and the first to run out ends the run.
+    steps: Steps | None
+    minutes: Minutes | None
+    seed: Seed
+    batch_size: BatchSize  # of all processes together
+    optimiser: Optimiser
+    learning_rate: LearningRate  # at its peak
+    weight_decay: WeightDecay
+    reversal: Reversal  # the share of steps that run time backwards
+    mixed_precision: bool | None  # None: where the hardware makes it faster
+    launch: Launch  # on a GPU; "compiled" is a CUDA graph of fused kernels
+    keep_on_card: bool  # whether the training period is kept on the GPU, where it fits
+
+
+class Config(Section):
+    """Every setting of a run, with its value."""
+
+    model: ModelConfig
+    training: TrainingConfig
+
+
+Checked = TypeVar("Checked", bound=Section)
+
+
+def checked(kind: type[Checked], settings: object, label: str) -> Checked:
+    """`settings` as a `kind`, or an error that starts with `label` and names each wrong key."""
     try:
-        return Config.model_validate(settings)
+        return kind.model_validate(settings)
     except ValidationError as error:
-        faults = []
-        for fault in error.errors():
-            key = ".".join(map(str, fault["loc"]))
-            if fault["type"] != "extra_forbidden":
-                faults.append(f"{key} = {fault['input']!r}: {fault['msg'].lower()}")
-                continue
-            known: dict[str, type[_Section]] = {"model": ModelConfig, "training": TrainingConfig}
-            section = known.get(str(fault["loc"][0])) if len(fault["loc"]) > 1 else None
-            choices = ", ".join(section.model_fields) if section else "the sections [model] and [training]"
-            faults.append(f"unknown key {key} (known: {choices})")
+        faults = [_describe(kind, fault) for fault in error.errors()]
         raise DcoError(f"{label} has {'; '.join(faults)}.") from None
+
+
+def _describe(kind: type[Section], fault: Mapping[str, Any]) -> str:
+    is_operator = not issubclass(kind, Options)
+    path = ["model"] * is_operator + [str(part) for part in fault["loc"]]
+    key = ".".join(path)
+    if fault["type"] == "missing":
+        return f"no {key}, which it needs"
+    if fault["type"] != "extra_forbidden":
+        return f"{key} = {fault['input']!r}: {fault['msg'].lower()}"
+    known: Iterable[str] = ["the sections [model] and [training]"]
+    if is_operator:
+        known = [*ModelOptions.model_fields, *kind.model_fields]
+    elif len(path) > 1:
+        known = TrainingOptions.model_fields
+    return f"unknown key {key} (known: {', '.join(known)})"

@@ -12,6 +12,7 @@ from dco_cli.errors import DcoError
 
 
 def choose_device(name: str = "auto") -> torch.device:
+    """The device of this name. "auto" is a GPU if there is one."""
     name = str(name).strip().lower()
     if name == "auto":
         name = "cuda" if torch.cuda.is_available() else "cpu"
@@ -27,18 +28,18 @@ def choose_device(name: str = "auto") -> torch.device:
 
 
 def bfloat16_is_fast(device: torch.device) -> bool:
-    """Only with instructions for it. Emulated, it is slower than float32."""
+    """Whether the device has instructions for bfloat16. Emulated, it is slower than float32."""
     if device.type == "cuda":
         return torch.cuda.get_device_capability(device)[0] >= 8
-    return torch.cpu._is_avx512_bf16_supported()
+    return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
 
 
 def can_compile() -> bool:
-    """Triton builds its launchers with the system's C compiler, and supports cards from Ampere on."""
+    """Whether `torch.compile` can work here: it needs Triton, a C compiler, and a GPU from Ampere on."""
     has_tools = shutil.which("gcc") and Path(sysconfig.get_path("include"), "Python.h").exists()
     return bool(has_tools and importlib.util.find_spec("triton") and bfloat16_is_fast(torch.device("cuda")))
 
 
 def points_at_once(device: torch.device) -> int:
-    """How many points to work on together: what a CPU's cache holds, or what keeps a card busy."""
+    """How many points to work on together: what a CPU's cache holds, or what keeps a GPU busy."""
     return 2**18 if device.type == "cuda" else 2**13

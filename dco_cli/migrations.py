@@ -1,14 +1,16 @@
-"""Steps that bring a stored manifest up to date as it is loaded. Nothing on the disk is changed.
+"""Steps that bring what an earlier release stored up to date, as it is loaded. Nothing on the disk is changed.
 
-Each is a pure function of the JSON. What it needs to know of variables is written out here, and never changes.
+Each is a pure function of JSON or of tensor names. What it needs to know of that release's variables, features and
+defaults is written out here, and never changes.
 """
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from datetime import datetime, timedelta
-from typing import Any
+from typing import Any, TypeVar
 
 Json = dict[str, Any]
+Tensor = TypeVar("Tensor")
 
 # The names that format 1 took for a northward wind, and for any variable that it knew.
 _NORTHWARD_ALOFT = "v v_component_of_wind va vwnd vgrd"
@@ -41,21 +43,130 @@ _BOUNDED = [
 # It kept no extremes either, so they are taken to lie this many standard deviations from the mean.
 _EXTREME_DEVIATIONS = 8
 
+# Format 1 had one set of keys for all operators. These are the ones that each really read.
+_SHARED_KEYS = "name preset states output imfs scattering mirror"
+_OPERATOR_KEYS = {
+    "dco": "slots location coupled width depth key_width slot_count",
+    "deeponet": "location width depth slot_count",
+    "mionet": "location width depth slot_count",
+    "loca": "width depth key_width slot_count",
+    "ipot": "location width depth slot_count",
+    "oformer": "location width depth key_width",
+    "fno": "width depth slot_count",
+}
+
+_TENSOR_NAMES = {
+    "target_mean": "normalisation.target_mean",
+    "output_scales": "normalisation.output_scales",
+    "viewer.mean": "normalisation.input_mean",
+    "viewer.scale": "normalisation.input_scale",
+    "viewer.tendency_scale": "normalisation.tendency_scale",
+    "viewer.detail_scale": "normalisation.high_pass_scale",
+    "viewer.static": "features.static.fields",
+    "viewer.cycle": "features.diurnal_cycle.coefficients",
+    "viewer.usual_detail": "features.mean_high_pass.fields",
+    "ground.fields": "downscaling.static",
+    "ground.offsets": "downscaling.offsets",
+    "ground.orography_m": "downscaling.orography_m",
+    "ground.lapse_rates": "downscaling.lapse_rates",
+}
+
 
 def _run_1_to_2(run: Json) -> Json:
-    """Format 2 stores what format 1 looked up in the table of variables, and the weather that the run has seen."""
-    data = run["data"]
+    """Format 2 stores the model's whole spec, which format 1 left to the code, and the weather that it has seen."""
+    model, task = run["config"]["model"], _task(run)
+    operator_settings = _operator_settings(model)
     spec = {
-        "channels": [_channel_spec(channel) for channel in data["changing"] + data["static"]],
-        "is_told_of_mirror": not all(_is_among(c["name"], _KNOWN_ALOFT, _KNOWN_FLAT) for c in data["changing"]),
+        "task": task,
+        "feature_groups": _feature_groups(model, task),
+        "operator": {"name": model["name"], "arguments": operator_settings},
+        "output": model["output"],
+        "averages_flips": model["mirror"],
+        "imfs": 0 if model["scattering"] else model["imfs"],
+        "sifts": run["sifts"],
     }
+    config = run["config"] | {"model": {key: model[key] for key in _SHARED_KEYS.split()} | operator_settings}
+    kept = {key: value for key, value in run.items() if key not in ("leads", "sifts")}
+    return kept | {"config": config, "spec": spec, "training_weather": _training_weather(run["data"])}
+
+
+def _task(run: Json) -> Json:
+    data, truth = run["data"], run["truth"]
+    channels = [_channel_spec(channel, _role(channel["name"], data)) for channel in data["changing"]]
+    channels += [_channel_spec(channel, "static") for channel in data["static"]]
+    downscaling = None
+    if truth:
+        static = [channel["name"] for channel in truth["static"] if channel["name"] != "lat2d"]
+        downscaling = {"grid": truth["grid"], "static": static}
+    return {
+        "grid": data["grid"],
+        "step": data["step"],
+        "leads": run["leads"],
+        "channels": channels,
+        "target_names": data["targets"],
+        "downscaling": downscaling,
+    }
+
+
+def _role(name: str, data: Json) -> str:
+    if name not in data["inputs"]:
+        return "diagnostic"
+    return "prognostic" if name in data["targets"] else "forcing"
+
+
+def _operator_settings(model: Json) -> Json:
+    """A user's own operator gets none: its class has the say."""
+    settings = {key: model[key] for key in _OPERATOR_KEYS.get(model["name"], "").split()}
+    if model["name"] != "dco":
+        return settings
+    if model["slots"] == "global":
+        return settings | {"shared_values": model["output"] == "field"}
+    depth, blocks = min(model["depth"], 64), []
+    for index in range(depth):
+        blocks += ["coarse"] * (index == depth // 3) + ["advection"] * (index == depth // 2)
+        blocks.append("wide" if index % 2 else "latitude")
+    anchored = {"subdivision": model["subdivision"], "dropout": model["dropout"]}
+    return settings | anchored | {"blocks": blocks, "coarse_factor": 4, "flows": 4}
+
+
+def _feature_groups(model: Json, task: Json) -> list[list[Json]]:
+    def feature(name: str, is_used: object = True, **arguments: object) -> list[Json]:
+        return [{"name": name, "arguments": arguments}] if is_used else []
+
+    def modes(state: str) -> list[Json]:
+        if model["scattering"]:
+            return feature("scattering", state=state)
+        return feature("imfs", model["imfs"], state=state, gain=0.1 if model["slots"] == "anchored" else 1.0)
+
+    roles = {channel["role"] for channel in task["channels"]}
+    shared = feature("static", "static" in roles) + feature("lead_time", len(task["leads"]) > 1)
+    if model["states"] == "apart":
+        return [modes(state) + feature("fields", state=state) + shared for state in ("current", "previous")]
+    changing = [channel["name"] for channel in task["channels"] if channel["role"] != "static"]
+    knows_parities = all(_is_among(name, _KNOWN_ALOFT, _KNOWN_FLAT) for name in changing)
+    group = [
+        *feature("fields", state="current"),
+        *feature("tendency"),
+        *feature("high_pass"),
+        *modes("previous"),
+        *modes("current"),
+        *feature("gradients", "prognostic" in roles),
+        *feature("diurnal_cycle", "prognostic" in roles),
+        *feature("mean_high_pass", "prognostic" in roles),
+        *feature("solar_forcing"),
+        *feature("position"),
+        *feature("flip_flags", marks_north_south=not knows_parities),
+    ]
+    return [group + shared]
+
+
+def _training_weather(data: Json) -> Json:
     start, end = (datetime.fromisoformat(data[key]) for key in ("start", "val_from"))
     days = (start + timedelta(days=count) for count in range(min((end - start).days + 1, 366)))
-    training_weather = {
+    return {
         "ranges": {channel["name"]: _value_range(data["moments"][channel["name"]]) for channel in data["changing"]},
         "days_of_year": sorted({day.timetuple().tm_yday - 1 for day in days}),
     }
-    return run | {"spec": spec, "training_weather": training_weather}
 
 
 def _is_among(name: str, names_aloft: str, flat_names: str) -> bool:
@@ -66,12 +177,13 @@ def _is_among(name: str, names_aloft: str, flat_names: str) -> bool:
     return bool(match and match[1] in names_aloft.split() and (match[3] or float(match[2]) in _LEVELS_HPA))
 
 
-def _channel_spec(channel: Json) -> Json:
+def _channel_spec(channel: Json, role: str) -> Json:
     name, standard_name = channel["name"], channel["standard_name"]
     component = {"eastward_wind": "eastward", "northward_wind": "northward"}.get(standard_name)
     lower_bound, upper_bound = _bounds(channel)
     return {
         "name": name,
+        "role": role,
         # By the name alone, even where that was wrong: it is what the weights have learned.
         "parity": "odd" if _is_among(name, _NORTHWARD_ALOFT, _NORTHWARD_AT_HEIGHT) else "even",
         "lower_bound": lower_bound,
@@ -109,6 +221,7 @@ _STEPS: dict[str, list[Callable[[Json], Json]]] = {"run": [_run_1_to_2]}
 
 
 def newest_format(kind: str) -> int:
+    """The format in which a "run", a "data set" and so on is now stored."""
     return 1 + len(_STEPS.get(kind, []))
 
 
@@ -117,3 +230,16 @@ def migrated(manifest: Json) -> Json:
     for step in _STEPS.get(manifest["kind"], [])[manifest["format_version"] - 1 :]:
         manifest = step(manifest)
     return manifest | {"format_version": newest_format(manifest["kind"])}
+
+
+def migrated_tensors(tensors: Mapping[str, Tensor], format_version: int, features: set[str]) -> dict[str, Tensor]:
+    """A model's tensors under their newest names. `features` has the names of those in its migrated spec."""
+    if format_version > 1:
+        return dict(tensors)
+    renamed = {_TENSOR_NAMES.get(name, name): tensor for name, tensor in tensors.items()}
+    # Format 1 stored every feature's tensors, whether the model had that feature or not.
+    return {
+        name: tensor
+        for name, tensor in renamed.items()
+        if not name.startswith("features.") or name.split(".")[1] in features
+    }

@@ -16,7 +16,9 @@ from dco_cli.variables import Channel
 # A forecast may pass an extreme by this share of the extreme's own distance from the mean, or by this many
 # standard deviations if that is more.
 _FORECAST_MARGIN = 0.5
-_FORECAST_MARGIN_STD = 2.0
+_ROLLOUT_MARGIN_STD = 2
+# Straight from the input, errors do not feed on themselves. A poor model should then get its poor score.
+_DIRECT_MARGIN_STD = 12
 # One point of the input may lie this many times as far from the mean as the training extreme: a downpour can.
 _INPUT_POINT_REACH = 30
 # The input's `steady_mean` may pass the training period's by a share of their range, and by a further tolerance. On
@@ -109,7 +111,9 @@ class PlausibleRange:
     It reaches a margin beyond the training period's extremes, or beyond the initial state's where those go further.
     """
 
-    def __init__(self, run: RunManifest, run_name: str, times: np.ndarray, current: np.ndarray) -> None:
+    def __init__(
+        self, run: RunManifest, run_name: str, times: np.ndarray, current: np.ndarray, is_rollout: bool
+    ) -> None:
         """`current` is (initial times, changing inputs, rows, columns)."""
         data = run.data
         self._run, self._run_name, self._times = run, run_name, times
@@ -121,13 +125,13 @@ class PlausibleRange:
             if channel.name in data.changing_inputs:
                 maps = current[:, data.changing_inputs.index(channel.name)]
                 lowest, highest = np.minimum(lowest, maps.min((1, 2))), np.maximum(highest, maps.max((1, 2)))
-            least_margin = _FORECAST_MARGIN_STD * moments.scale
+            least_margin = (_ROLLOUT_MARGIN_STD if is_rollout else _DIRECT_MARGIN_STD) * moments.scale
             low = lowest - np.maximum(_FORECAST_MARGIN * (moments.mean - lowest), least_margin)
             high = highest + np.maximum(_FORECAST_MARGIN * (highest - moments.mean), least_margin)
             self._low[:, index], self._high[:, index] = np.clip([low, high], *possible_values(channel))
 
     def require_within(self, state: np.ndarray, lead: timedelta) -> None:
-        """`state` is the forecast on the run's own grid: (initial times, targets, points)."""
+        """Refuse a forecast outside the range. `state` is (initial times, targets, points), on the run's own grid."""
         lowest, highest = state.min(2), state.max(2)
         is_within = (lowest >= self._low) & (highest <= self._high)  # and so not NaN
         if is_within.all():

@@ -1,12 +1,20 @@
-"""What a run knows of its channels. It is resolved once, before training, and stored in the run.
+"""All that a model is built from. It is resolved once, before training, has no defaults, and is stored in the run.
 
-So a run never asks the tables of variables again, and a variable that is added to them cannot change it.
+So a later change to a default, or to the tables of variables, cannot change a stored run.
 """
 
 import math
-from typing import Literal, Self
+from datetime import timedelta
+from typing import Annotated, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, FiniteFloat, model_validator
+from pydantic import BaseModel, ConfigDict, Field, FiniteFloat, JsonValue, model_validator
+
+from dco_cli.geometry.grid import Grid
+from dco_cli.sizes import MAX_IMFS, MAX_LEADS
+
+Duration = Annotated[timedelta, Field(ge=timedelta(minutes=1))]
+# A prognostic channel is both an input and a target, a forcing only an input, and a diagnostic only a target.
+Role = Literal["prognostic", "forcing", "diagnostic", "static"]
 
 
 class _Frozen(BaseModel):
@@ -17,6 +25,7 @@ class ChannelSpec(_Frozen):
     """How the model treats one channel."""
 
     name: str
+    role: Role
     parity: Literal["even", "odd"]  # an odd channel changes sign under the flips of the augmentation
     # Forecasts are held within these. None leaves that side open.
     lower_bound: FiniteFloat | None
@@ -26,18 +35,84 @@ class ChannelSpec(_Frozen):
 
     @property
     def bounds(self) -> tuple[float, float]:
+        """The lower and the upper bound, which are infinite where there is none."""
         low = -math.inf if self.lower_bound is None else self.lower_bound
         high = math.inf if self.upper_bound is None else self.upper_bound
         return low, high
 
 
-class ModelSpec(_Frozen):
-    channels: list[ChannelSpec]
-    # Whether an input tells the network that it sees the mirror image. It does where a channel's parity is a guess.
-    is_told_of_mirror: bool
+class DownscalingSpec(_Frozen):
+    """The finer truth that a model learned from."""
+
+    grid: Grid
+    static: list[str]  # its static channels, which the operator is told at each query
+
+
+class Task(_Frozen):
+    """What is predicted from what, where, and how far ahead."""
+
+    grid: Grid
+    step: Duration  # between the two input states
+    leads: list[Duration] = Field(min_length=1, max_length=MAX_LEADS)  # those that one forward pass can reach
+    channels: list[ChannelSpec]  # the inputs and the static fields lie in tensors in this order
+    target_names: list[str] = Field(min_length=1)  # and the targets in this one
+    downscaling: DownscalingSpec | None
+
+    @model_validator(mode="after")
+    def _is_sound(self) -> Self:
+        if self.leads != sorted(set(self.leads)) or any(lead % self.step for lead in self.leads):
+            raise ValueError("the leads must ascend, in whole steps")
+        if sorted(self.target_names) != sorted(self.names("prognostic", "diagnostic")):
+            raise ValueError("the targets must be the prognostic and the diagnostic channels")
+        return self
+
+    def with_role(self, *roles: Role) -> list[ChannelSpec]:
+        """The channels that have one of these roles."""
+        return [channel for channel in self.channels if channel.role in roles]
+
+    def names(self, *roles: Role) -> list[str]:
+        """The names of the channels that have one of these roles."""
+        return [channel.name for channel in self.with_role(*roles)]
 
     def channel(self, name: str) -> ChannelSpec:
-        return next(channel for channel in self.channels if channel.name == name)
+        """The channel of this name."""
+        return {channel.name: channel for channel in self.channels}[name]
+
+    @property
+    def inputs(self) -> list[ChannelSpec]:
+        """The channels of a state."""
+        return self.with_role("prognostic", "forcing")
+
+    @property
+    def targets(self) -> list[ChannelSpec]:
+        """The channels of a prediction."""
+        return [self.channel(name) for name in self.target_names]
+
+
+class Component(_Frozen):
+    """An input feature or an operator: its name, and all of its arguments."""
+
+    name: str
+    arguments: dict[str, JsonValue]
+
+
+class ModelSpec(_Frozen):
+    """A whole model, less its weights and statistics."""
+
+    task: Task
+    # The operator gets one stack of maps for each group: one of both states, or the current and then the previous.
+    feature_groups: list[Annotated[list[Component], Field(min_length=1)]] = Field(min_length=1, max_length=2)
+    operator: Component
+    # Whether the operator gives a prognostic channel's change from the current state, or the field itself.
+    output: Literal["change", "field"]
+    averages_flips: bool  # whether a forecast is the mean of those for the world and for its north-south flip
+    imfs: int = Field(ge=0, le=MAX_IMFS)  # of each input channel, in a state
+    sifts: int = Field(ge=1, le=100)  # for each IMF
+
+    @property
+    def feature_names(self) -> set[str]:
+        """Of the input features in any group."""
+        return {feature.name for group in self.feature_groups for feature in group}
 
 
 class ValueRange(_Frozen):
@@ -55,10 +130,4 @@ class TrainingWeather(_Frozen):
     """The weather that a run has seen, by which its inputs and its forecasts are judged."""
 
     ranges: dict[str, ValueRange]  # of each changing channel
-    days_of_year: list[int] = Field(min_length=1)  # from 0
-
-    @model_validator(mode="after")
-    def _is_sound(self) -> Self:
-        if not all(0 <= day <= 365 for day in self.days_of_year):
-            raise ValueError("the days of the year must be from 0 to 365")
-        return self
+    days_of_year: list[Annotated[int, Field(ge=0, le=365)]] = Field(min_length=1)

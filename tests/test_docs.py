@@ -15,12 +15,13 @@ import pytest
 import dco_cli
 from dco_cli import sizes
 from dco_cli.cli.app import app
-from dco_cli.config import ModelConfig, TrainingConfig
+from dco_cli.config import ModelConfig, ModelOptions, TrainingConfig, TrainingOptions
 from dco_cli.data.sources.weatherbench2 import STORES
 from dco_cli.geometry.grid import Grid
+from dco_cli.models.operators.dco import AnchoredConfig, GlobalConfig
 from dco_cli.storage.workspace import Workspace
 from dco_cli.training import loop
-from dco_cli.training.options import read_settings
+from dco_cli.training.options import read_options
 from tests.data.sources.archives import LEVELS, VARIABLES, write_store, write_weatherbench1
 from tests.data.test_cluster import LOOPBACK
 from tests.forms import messages_of, write_grib
@@ -116,8 +117,9 @@ def test_the_librarys_code_runs(on_stage):
 
 def test_the_config_shown_is_valid_and_every_key_is_explained():
     (text,) = blocks(PAGES["training.md"], "toml")
-    assert read_settings(tomllib.loads(text)) == tomllib.loads(text)
-    assert all(f"`{key}`" in PAGES["training.md"] for key in ModelConfig.model_fields | TrainingConfig.model_fields)
+    assert read_options(tomllib.loads(text)).model_dump(exclude_unset=True) == tomllib.loads(text)
+    sections = (ModelOptions, AnchoredConfig, GlobalConfig, TrainingOptions)
+    assert all(f"`{key}`" in PAGES["training.md"] for section in sections for key in section.model_fields)
 
 
 def test_the_limits_stated_are_those_in_force():
@@ -128,7 +130,9 @@ def test_the_limits_stated_are_those_in_force():
         return [int(figure.replace(",", "")) * factors[unit] for figure, unit in figures]
 
     def most(*keys):
-        schemas = ModelConfig.model_json_schema()["properties"] | TrainingConfig.model_json_schema()["properties"]
+        schemas = {}
+        for section in (ModelConfig, AnchoredConfig, TrainingConfig):
+            schemas |= section.model_json_schema()["properties"]
         return [schemas[key]["maximum"] for key in keys]
 
     in_force = {

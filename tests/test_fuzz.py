@@ -17,11 +17,11 @@ from hypothesis import HealthCheck, example, given, reject, settings
 from hypothesis import strategies as st
 
 from dco_cli import DcoError, times
-from dco_cli.config import ModelConfig, TrainingConfig, checked
+from dco_cli.config import ModelOptions, Options, TrainingOptions, checked
 from dco_cli.data.axes import valid_times
 from dco_cli.forecasting.points import read_points
 from dco_cli.geometry.grid import Grid, parse_spacing
-from dco_cli.training.options import read_settings
+from dco_cli.training.options import read_options
 from dco_cli.variables import conversion, parse_channels
 
 # The cases of a test share its folder, and most garbled ones are refused.
@@ -321,10 +321,10 @@ def valid_configs(draw):
 def test_a_config_gives_its_settings_and_no_defaults(case):
     text, chosen = case
     Path("config.toml").write_text(text)
-    assert read_settings("config.toml") == chosen
+    assert read_options("config.toml").model_dump(exclude_unset=True) == chosen
 
 
-KEYS = st.sampled_from([*ModelConfig.model_fields, *TrainingConfig.model_fields, "model", "other"])
+KEYS = st.sampled_from([*ModelOptions.model_fields, *TrainingOptions.model_fields, "width", "model", "other"])
 VALUES = NUMBERS | st.sampled_from(["true", "nan", "-inf", "'Paper'", "''", "[1]", "{}", "2021-04-15", "[" * 2000])
 
 
@@ -332,6 +332,6 @@ VALUES = NUMBERS | st.sampled_from(["true", "nan", "-inf", "'Paper'", "''", "[1]
 @given(st.sampled_from(["[model]", "[training]", "[[model]]", ""]), st.dictionaries(KEYS, VALUES, max_size=2))
 def test_any_config_keeps_its_keys(section, values):
     Path("config.toml").write_text("\n".join([section, *(f"{key} = {value}" for key, value in values.items())]))
-    found = accepted(read_settings, "config.toml")
+    found = accepted(read_options, "config.toml").model_dump(exclude_unset=True)
     assert found.get(section.strip("[]"), found).keys() == values.keys()
-    assert checked(found, "").model_dump(exclude_unset=True) == found
+    assert checked(Options, found, "").model_dump(exclude_unset=True) == found

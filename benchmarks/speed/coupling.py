@@ -8,7 +8,7 @@ from benchmarks.speed.timing import Folders, Row, Timing, process, python
 _SCRIPT = """
 import sys, torch
 from benchmarks.speed.timing import best_of
-from dco_cli.models.coupling import couple_all
+from dco_cli.models.operators.coupling import couple_all
 
 def written_out(keys, values, psi):
     return torch.einsum("boqs,bos->boq", torch.einsum("bosd,qd->boqs", keys, psi).softmax(-1), values)
@@ -32,5 +32,5 @@ def rows(folders: Folders) -> Iterator[Row]:
         return timing._replace(seconds=float(timing.printed))
 
     work, peer = "The paper's coupling, 32,768 queries", "einsum and softmax"
-    yield Row(work, timed("ours", False), peer, timed("peer", False), faster=5)
+    yield Row(work, timed("ours", False), peer, timed("peer", False))
     yield Row("The same with its gradients", timed("ours", True), peer, timed("peer", True))

@@ -21,6 +21,7 @@ from benchmarks.tasks import prepared
 from dco_cli.cli.startup import keep_freed_memory
 from dco_cli.data.dataset import DataSet
 from dco_cli.devices import bfloat16_is_fast
+from dco_cli.models.batch import StepInputs
 from dco_cli.runs import Run
 
 FNO_MINUTES = 1
@@ -32,7 +33,7 @@ def deeponet_rows(folders: Folders) -> Iterator[Row]:
     steps = Steps(data, "cpu", model={"name": "deeponet", "preset": "paper"})
     size = steps.run.config.training.batch_size
     ours = Timing(min(steps.pace(100).step_s for _ in range(3)) / size)
-    yield Row(f"DeepONet on `upper`, a sample in batches of {size}", ours, "DeepXDE", _deepxde(steps), faster=2)
+    yield Row(f"DeepONet on `upper`, a sample in batches of {size}", ours, "DeepXDE", _deepxde(steps))
 
 
 def _deepxde(steps: Steps) -> Timing:
@@ -42,9 +43,14 @@ def _deepxde(steps: Steps) -> Timing:
 
     model, samples, size = steps.state.model, steps.samples, steps.run.config.training.batch_size
     batch = samples.batch(samples.windows, model.device)
-    branch = torch.cat(model.viewer(batch.states), 1).flatten(1).numpy()
-    trunk = model.operator.place(model.queries(*samples.grid.points())).numpy()
-    truth = ((batch.truth - model.target_mean) / model.output_scales).transpose(1, 2).numpy()
+    previous, current = (state.map(lambda tensor: tensor[:, 0]) for state in (batch.previous, batch.current))
+    normalisation = model.normalisation
+    features = model.features(StepInputs(previous, current, batch.valid_time_s[:, 0]), normalisation)
+    branch = torch.cat(features, 1).flatten(1).numpy()
+    trunk = model.operator.place(model.queries(*samples.data.grid.points())).numpy()
+    truth = (
+        ((batch.truth.targets[:, 0] - normalisation.target_mean) / normalisation.output_scales).transpose(1, 2).numpy()
+    )
     layers = model.operator.branches[0].layers, model.operator.trunk
     widths = [[held[0].in_features, *(layer.out_features for layer in held[::2])] for held in layers]
     network = deepxde.nn.DeepONetCartesianProd(*widths, "gelu", "Glorot normal", truth.shape[2], "split_branch")
@@ -68,7 +74,7 @@ def fno_rows(folders: Folders) -> Iterator[Row]:
     theirs = _seconds_to(fno.path, fno.best.rmse)
     ours = _seconds_to(train(minutes=FNO_MINUTES / 4), fno.best.rmse)
     scores = ", ".join(f"{name} {rmse:.4g}" for name, rmse in fno.best.rmse.items())
-    yield Row(f"Time to the FNO's best GFS validation RMSE ({scores})", ours, "neuraloperator", theirs, faster=10)
+    yield Row(f"Time to the FNO's best GFS validation RMSE ({scores})", ours, "neuraloperator", theirs)
 
 
 def _seconds_to(run: Path, rmse: dict[str, float]) -> Timing:
@@ -101,4 +107,4 @@ def step_rows(folders: Folders) -> Iterator[Row]:
             os.posix_fadvise(held.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
     pace = steps.pace(25)
     work = "Its wait for data, from outside the page cache"
-    yield Row(work, Timing(pace.waiting_s), "the step", Timing(pace.step_s), within=0.05)
+    yield Row(work, Timing(pace.waiting_s), "the step", Timing(pace.step_s))

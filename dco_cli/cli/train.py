@@ -6,13 +6,13 @@ from typer import Option
 import dco_cli
 from dco_cli.cli.console import keep_quiet, say, show_table
 from dco_cli.cli.options import Data, Device, Overwrite, Truth, Workdir, command_line, run_names
-from dco_cli.models.registry import MODELS
+from dco_cli.models.operators.registry import model_names
 
 EXAMPLE = "dco train --model dco --lead 9h\n  dco train --data coarse --lead 6h --minutes 3"
 
 
 def command(
-    model: Annotated[str | None, Option(help=f"One of {', '.join(MODELS)}. Default: dco.")] = None,
+    model: Annotated[str | None, Option(help=f"One of {', '.join(model_names())}. Default: dco.")] = None,
     lead: Annotated[
         list[str] | None,
         Option(help="How far ahead to forecast, such as 9h, or several: 3h,6h,9h,12h. Default: one step."),
@@ -38,9 +38,9 @@ def command(
 
     Ctrl-C leaves a checkpoint, from which --resume goes on.
     """
-    from dco_cli.training.team import is_follower
+    from dco_cli.training.distributed import is_rank_zero
 
-    if is_follower():
+    if not is_rank_zero():
         keep_quiet()
     path = dco_cli.train(
         data,
@@ -60,7 +60,7 @@ def command(
         tensorboard=tensorboard,
         workdir=workdir,
     )
-    if is_follower():
+    if not is_rank_zero():
         return
     run = dco_cli.inspect(path)
     say(f"The run {run['name']} is at {path}, with the weights of step {run['best_step']} of {run['steps']}.")

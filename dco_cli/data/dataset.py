@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import nullcontext, suppress
 from datetime import timedelta
 from pathlib import Path
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 import xarray as xr
@@ -12,7 +12,7 @@ import zarr
 
 from dco_cli.data.splits import PERIOD_NAMES, Split
 from dco_cli.data.store import STORE
-from dco_cli.data.windows import find_windows
+from dco_cli.data.windows import Windows, find_windows
 from dco_cli.data.zarr_stores import open_zarr
 from dco_cli.errors import DcoError, listing
 from dco_cli.geometry.blocks import block_length, blocks
@@ -22,7 +22,17 @@ from dco_cli.storage.workspace import Location, Workspace
 from dco_cli.times import format_duration, format_span
 
 
+class WindowBlock(NamedTuple):
+    """Some windows, with the values at the times that they touch."""
+
+    times: np.ndarray
+    fields: np.ndarray  # (time, channel, row, column)
+    windows: Windows  # as positions in these two
+
+
 class DataSet:
+    """A data set's folder: its manifest, its times and its fields."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
         self.name = path.resolve().name
@@ -34,6 +44,7 @@ class DataSet:
 
     @classmethod
     def find(cls, name: Location | None = None, workdir: Location | None = None) -> Self:
+        """Open one by its name or its folder, or else the newest."""
         return cls(Workspace(workdir).data.find(name))
 
     @classmethod
@@ -53,6 +64,7 @@ class DataSet:
         )
 
     def to_xarray(self) -> xr.Dataset:
+        """All its channels, not yet read."""
         in_seconds = xr.coders.CFDatetimeCoder(time_unit="s")  # model years may lie outside 1678 to 2262
         return open_zarr(self.path / STORE, {"consolidated": True, "zarr_format": 2}, decode_times=in_seconds)
 
@@ -68,6 +80,10 @@ class DataSet:
             raise DcoError(f"The data set at {self.path} has lost some of its files. Prepare it again.")
         return values
 
+    def read_at(self, names: Sequence[str], times: np.ndarray) -> np.ndarray:
+        """As `read`, at ascending `times` that the data set holds."""
+        return self.read(names, np.searchsorted(self.times, times))
+
     def period(self, split: Split) -> slice:
         """The positions of a period's times."""
         if split not in PERIOD_NAMES:
@@ -78,15 +94,16 @@ class DataSet:
         return slice(edges[index], edges[index + 1])
 
     def has_windows(self, split: Split, lead: timedelta) -> bool:
-        return len(find_windows(self.times[self.period(split)], self.manifest.step, lead)) > 0
+        """Whether the period holds a sample at this lead."""
+        return len(find_windows(self.times, self.manifest.step, lead, self.period(split))) > 0
 
-    def windows(self, split: Split, lead: timedelta) -> np.ndarray:
-        """(windows, 3) positions of the previous, current and target times, all within the period."""
+    def windows(self, split: Split, lead: timedelta) -> Windows:
+        """The period's samples at this lead. If it has none, the error says which leads it has."""
         step, period = self.manifest.step, self.period(split)
         times = self.times[period]
-        found = find_windows(times, step, lead)
+        found = find_windows(self.times, step, lead, period)
         if len(found):
-            return found + period.start
+            return found
         valid = [format_duration(n * step) for n in range(1, 9) if self.has_windows(split, n * step)]
         if lead % step:
             raise DcoError(
@@ -100,10 +117,9 @@ class DataSet:
             + " a longer period with --val-from and --test-from."
         )
 
-    def window_blocks(
-        self, names: Sequence[str], windows: np.ndarray
-    ) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
-        """Blocks of windows: the times they touch, the values there, and the windows as indexes into those."""
-        for block in blocks(len(windows), block_length(len(names), self.grid)):
-            positions, local = np.unique(windows[block], return_inverse=True)
-            yield self.times[positions], self.read(names, positions), local.reshape(-1, windows.shape[1])
+    def window_blocks(self, names: Sequence[str], windows: Windows, most: int | None = None) -> Iterator[WindowBlock]:
+        """Read the windows in blocks that fit in memory, each of `most` windows at most."""
+        length = min(block_length(len(names), self.grid), most or len(windows))
+        for block in blocks(len(windows), length):
+            touched, local = np.unique(windows[block].positions, return_inverse=True)
+            yield WindowBlock(self.times[touched], self.read(names, touched), Windows(local.reshape(-1, 3)))

@@ -5,13 +5,14 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from dco_cli.data.dataset import DataSet
+from dco_cli.data.windows import Windows
 from dco_cli.errors import DcoError, listing
 from dco_cli.geometry.grid import Grid
 from dco_cli.times import format_time
 from dco_cli.variables import Channel
 
 
-class Truth(NamedTuple):
+class TruthSource(NamedTuple):
     """What decides whether a data set, or files that are to become one, can serve."""
 
     name: str
@@ -21,26 +22,23 @@ class Truth(NamedTuple):
 
     @classmethod
     def of(cls, data: DataSet) -> Self:
+        """The description of a data set."""
         return cls(data.name, data.manifest.changing, data.grid, data.times)
 
-    def require_fit(self, data: DataSet, windows: np.ndarray, to_learn: bool = False) -> None:
-        held, truth = {channel.name: channel.units for channel in self.changing}, f"The truth '{self.name}'"
+    def require_fit(self, data: DataSet, windows: Windows, to_learn: bool = False) -> None:
+        """Refuse a truth that cannot score these windows of `data` or, with `to_learn`, that cannot teach them."""
+        units = {channel.name: channel.units for channel in self.changing}
+        truth = f"The truth '{self.name}'"
         targets = data.manifest.channels(data.manifest.targets)
-        if missing := [f"{c.name} ({c.units})" for c in targets if held.get(c.name) != c.units]:
-            raise DcoError(f"{truth} lacks {listing(missing)}. It holds {listing(held)}.")
+        if missing := [f"{c.name} ({c.units})" for c in targets if units.get(c.name) != c.units]:
+            raise DcoError(f"{truth} lacks {listing(missing)}. It holds {listing(units)}.")
         if not data.grid.covers(self.grid):
             raise DcoError(f"{truth} ({self.grid}) reaches outside the model's grid ({data.grid}).")
         if to_learn and not self.grid.covers(data.grid):
             raise DcoError(f"To learn from it, the truth ({self.grid}) must cover the data set's grid ({data.grid}).")
         if to_learn and data.grid.is_finer_than(self.grid):
             raise DcoError(f"{truth} ({self.grid}) is coarser than '{data.name}' ({data.grid}). Swap the two.")
-        if len(absent := np.setdiff1d(data.times[windows[:, 2]], self.times)):
+        if len(absent := np.setdiff1d(data.times[windows.targets], self.times)):
             raise DcoError(
                 f"{truth} lacks {listing(map(format_time, absent), 4)}. It needs the same times as '{data.name}'."
             )
-
-
-def truth_positions(data: DataSet, truth: DataSet, windows: np.ndarray) -> np.ndarray:
-    """Where each window's target time lies in `truth`, once it is known to suit `data`."""
-    Truth.of(truth).require_fit(data, windows)
-    return np.searchsorted(truth.times, data.times[windows[:, 2]])

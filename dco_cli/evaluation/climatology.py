@@ -7,7 +7,7 @@ import numpy as np
 from dco_cli.data.dataset import DataSet
 from dco_cli.errors import DcoError
 from dco_cli.geometry.blocks import block_length, blocks
-from dco_cli.models.sun import year_angle
+from dco_cli.models.diurnal import year_angle
 from dco_cli.seasons import day_of_year, days_to_nearest, is_unseen, sees_whole_year
 
 _DAY_S = 86400

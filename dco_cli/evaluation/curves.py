@@ -6,7 +6,7 @@ import xarray as xr
 from matplotlib.figure import Figure
 
 from dco_cli.evaluation.maps import plain, titled_figure
-from dco_cli.evaluation.scorer import BASELINES
+from dco_cli.evaluation.verification import BASELINES
 from dco_cli.runs import LOG, Run
 from dco_cli.times import format_leads
 

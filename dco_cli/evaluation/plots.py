@@ -12,7 +12,8 @@ from dco_cli.data.dataset import DataSet
 from dco_cli.data.files import is_zarr
 from dco_cli.data.naming import Renames
 from dco_cli.data.series import Overlap, Series, open_series
-from dco_cli.data.truth import truth_positions
+from dco_cli.data.truth import TruthSource
+from dco_cli.data.windows import Windows
 from dco_cli.errors import DcoError, listing
 from dco_cli.evaluation.curves import error_by_lead, learning_curves
 from dco_cli.evaluation.evaluate import evaluate
@@ -105,23 +106,25 @@ def _position(times: np.ndarray, at: np.datetime64 | None, what: str) -> int:
 
 
 def forecast_and_truth(
-    run: Run, data: DataSet, truth: DataSet, window: np.ndarray, names: list[str]
+    run: Run, data: DataSet, truth: DataSet, window: Windows, names: list[str]
 ) -> tuple[np.ndarray, np.ndarray]:
-    """For one window, (1, 3): each (names, rows, columns) on the grid of `truth`."""
-    observed = truth.read(names, truth_positions(data, truth, window))[0]
-    times, fields, local = next(data.window_blocks(data.manifest.changing_inputs, window))
-    lead = (times[-1] - times[1]).item()
-    values = next(run.predict(times, fields, local[:, :2], run.places_on(truth.grid), [lead]))
-    return values[0, [data.manifest.targets.index(name) for name in names]].reshape(observed.shape), observed
+    """The run's forecast of one window, and what came true: each (name, row, column) on the grid of `truth`."""
+    TruthSource.of(truth).require_fit(data, window)
+    initial_time, valid_time = data.times[window.current], data.times[window.targets]
+    observed = truth.read_at(names, valid_time)[0]
+    fields = data.read_at(data.manifest.changing_inputs, run.input_times(initial_time))
+    forecast = run.predict(fields, initial_time, run.points_on(truth.grid), (valid_time - initial_time).tolist())[0, 0]
+    columns = [data.manifest.targets.index(name) for name in names]
+    return forecast[columns].reshape(observed.shape), observed
 
 
 def _run_maps(
     run: Run, data: DataSet, truth: DataSet, names: list[str], lead: timedelta, at: np.datetime64 | None
 ) -> Figure:
     windows = data.windows("test", lead)
-    window = windows[[_position(data.times[windows[:, 1]], at, "the test period's initial times")]]
+    window = windows[[_position(data.times[windows.current], at, "the test period's initial times")]]
     predicted, observed = forecast_and_truth(run, data, truth, window, names)
-    start = format_time(data.times[window[0, 1]])
+    start = format_time(data.times[window.current[0]])
     title = f"{run.name}: {format_duration(lead)} ahead from {start} (test period)"
     figure = titled_figure(len(names), 3, title, truth.manifest.origin)
     panels = iter(figure.axes)

@@ -56,7 +56,7 @@ class Detail:
             for time, forecast in zip(times, values[:, :, data.targets.index(channel.name)], strict=True):
                 relief, weather, weather_per_step = self._split(channel, time)
                 forecast += is_wanted * (relief + weather_per_step**steps * weather)
-                forecast.clip(*self._run.spec.channel(channel.name).bounds, out=forecast)
+                forecast.clip(*self._run.spec.task.channel(channel.name).bounds, out=forecast)
 
     def _split(self, channel: Channel, time: np.datetime64) -> tuple[np.ndarray, np.ndarray, float]:
         """The relief and the weather's detail at each point, and the share of the weather's that lasts one step.

@@ -22,7 +22,7 @@ from dco_cli.forecasting.output import check_output, forecast_dataset, write_for
 from dco_cli.geometry.blocks import BLOCK_BYTES, block_length, blocks
 from dco_cli.plausibility import require_like_training, season_caveat
 from dco_cli.progress import log, track
-from dco_cli.runs import Places, Run
+from dco_cli.runs import Run
 from dco_cli.sizes import MAX_TIME_BYTES
 from dco_cli.storage.disk import format_bytes, require_room
 from dco_cli.storage.manifests import DataManifest
@@ -58,7 +58,7 @@ def forecast(files: Files, *, output: Location | None = None, **options: Unpack[
     run = Run.find(options.get("run"), options.get("workdir"), options.get("device", "auto"))
     data = run.manifest.data
     leads = run.manifest.leads if (lead := options.get("lead")) is None else parse_leads(lead)
-    run.route(leads)
+    run.plan(leads)
     where = destination(run.manifest, options.get("grid"), options.get("like"), options.get("points"))
     time_bytes = 4 * len(leads) * len(data.targets) * len(where.lat_deg)
     if len(leads) > 1 and time_bytes > MAX_TIME_BYTES:
@@ -70,8 +70,7 @@ def forecast(files: Files, *, output: Location | None = None, **options: Unpack[
     with open_series(files, member, overlap, rename=rename, wanted=data.changing_inputs) as series:
         series.require_readable(data.changing_inputs)
         times = initial_times(series, data, options.get("time", "latest"))
-        states = np.union1d(times - np.timedelta64(data.step, "s"), times)
-        series.require_cover(data.changing_inputs, data.grid, "the model's grid", states)
+        series.require_cover(data.changing_inputs, data.grid, "the model's grid", run.input_times(times))
         path = None if output is None else as_path(output)
         if path:
             others = (held for key in ("like", "points") if isinstance(held := options.get(key), str | PathLike))
@@ -105,20 +104,18 @@ def _parts(
 ) -> Iterator[xr.Dataset]:
     data = run.manifest.data
     channels = data.channels(data.changing_inputs)
-    places = Places(run.model, where.lat_deg, where.lon_deg, where.elevation_m)
+    points = run.model.points(where.lat_deg, where.lon_deg, where.elevation_m)
     if caveat := season_caveat(run.manifest, times):
         log.warning(caveat)
     with track("Forecasting", len(times)) as advance:
         for block in blocks(len(times), min(block_length(len(channels), data.grid), most_times)):
-            dates, pairs = np.unique(times[block, None] - np.array([data.step, 0], "m8[s]"), return_inverse=True)
+            dates = run.input_times(times[block])
             try:
                 fields = series.read(channels, dates, data.grid)
             except MissingValuesError as error:
                 raise DcoError(f"{error} Fill them in, or choose another --time.") from None
             require_like_training(run.manifest, dates, fields)
-            values = np.empty((len(times[block]), len(leads), len(data.targets), places.count), np.float32)
-            for index, held in enumerate(run.predict(dates, fields, pairs.reshape(-1, 2), places, leads)):
-                values[:, index] = held
+            values = run.predict(fields, times[block], points, leads)
             if detail and detail.grids:
                 detail.add_to(values, times[block], leads)
             yield forecast_dataset(values, times[block], leads, where, run, series.origin, caveat)

@@ -1,130 +1,170 @@
-"""The wrapper that gives any operator physical units at both ends."""
+"""The wrapper that makes a weather model of any operator.
 
+`features` builds the operator's input maps and `augmentation` flips them. `normalisation` takes its output back to
+physical units, and `downscaling` adds what a finer truth knows of each place.
+"""
+
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from dco_cli.config import ModelConfig
-from dco_cli.errors import DcoError
-from dco_cli.models.ground import Ground
-from dco_cli.models.operator import Latent, Sizes
+from dco_cli.emd.decompose import standardised_imfs
+from dco_cli.models.augmentation import NORTH_SOUTH, Augmentation, parity, sign_table
+from dco_cli.models.batch import State, StepInputs
+from dco_cli.models.downscaling import Downscaling
+from dco_cli.models.features import InputFeatures
+from dco_cli.models.normalisation import Normalisation
+from dco_cli.models.operators.base import Latent, Sizes
+from dco_cli.models.operators.registry import operator_class
 from dco_cli.models.queries import Queries, slot_table
-from dco_cli.models.registry import operator_class
-from dco_cli.models.symmetry import MIRRORED, Turns, parity, sign_table
-from dco_cli.models.task import States, Task
-from dco_cli.models.views import Viewer
-from dco_cli.seeding import seeded
-from dco_cli.sizes import MAX_PARAMETERS
-from dco_cli.storage.manifests import RunManifest
+from dco_cli.models.query_points import QueryPoints
+from dco_cli.spec import ModelSpec
 
 
-class Encoded(NamedTuple):
-    latents: list[tuple[Latent, Tensor | None]]  # each with the turn that it was seen in
-    base: Tensor | None  # (slots, batch, targets): what a predicted change is added to
-    seconds: Tensor
+class _Encoded(NamedTuple):
+    """The part of a forward pass that does not depend on the queries."""
+
+    latents: list[tuple[Latent, Tensor | None]]  # each with the flip that the operator saw it in
+    base: Tensor | None  # (slot, sample, target): the anomaly that a predicted change is added to
+    output_scale: Tensor  # (sample, target, 1)
+    valid_time_s: Tensor
 
 
 class Forecaster(nn.Module):
-    """Its buffers hold every statistic and static field, so the weights file is the whole model.
+    """Takes two physical states to the targets one lead later, at any points.
 
-    Given a `turn`, the operator sees the world turned that way. Without one, a mirrored model averages
-    what it makes of the world and of its mirror image.
+    Its buffers hold every statistic and static field, so the spec and the weights file are the whole model.
     """
 
-    target_mean: Tensor
-    output_scales: Tensor
-    leads_s: Tensor
     lower_bounds: Tensor
     upper_bounds: Tensor
     map_signs: Tensor
     target_signs: Tensor
-    mirrored: Tensor
+    north_south_flip: Tensor
 
-    def __init__(self, config: ModelConfig, task: Task, mixed_precision: bool = False) -> None:
+    def __init__(self, spec: ModelSpec, mixed_precision: bool = False) -> None:
         """With `mixed_precision` the operator trains in bfloat16. It always forecasts in float32."""
         super().__init__()
-        self.config, self.task, self.mixed_precision = config, task, mixed_precision
-        self.viewer, self.turns = Viewer(config, task), Turns(task.grid, config.subdivision)
-        self.ground = Ground(task, task.truth_grid) if task.truth_grid else None
-        # For each target, the input whose change is predicted, or None where the field itself is.
-        changing = task.changing if config.output == "change" else ()
-        self.sources = [changing.index(name) if name in changing else None for name in task.targets]
-        self.register_buffer("target_mean", torch.zeros(len(task.targets), 1))
-        self.register_buffer("output_scales", torch.ones(len(task.leads_s), len(task.targets), 1))
-        bounds = torch.tensor([spec.bounds for spec in task.target_specs])
-        fixed = {
-            "leads_s": torch.tensor(task.leads_s, dtype=torch.float64),
+        self.spec, self.task, self.mixed_precision = spec, spec.task, mixed_precision
+        task = spec.task
+        self.normalisation = Normalisation(task)
+        self.features = InputFeatures(spec)
+        self.downscaling = Downscaling(task.downscaling, len(task.targets)) if task.downscaling else None
+
+        sizes = Sizes(
+            grid=task.grid,
+            groups=len(spec.feature_groups),
+            maps=len(self.features.maps),
+            outputs=len(task.targets),
+            query_features=len(self.downscaling.static) if self.downscaling else 0,
+            faint_maps=sum(one.is_faint for one in self.features.maps),
+        )
+        self.operator = operator_class(spec.operator.name).build(spec.operator.arguments, sizes)
+        self.augmentation = Augmentation(task.grid, self.operator.subdivision)
+
+        # For each target, the input channel whose change is predicted, or None where the field itself is.
+        self.change_sources = [
+            task.inputs.index(target) if spec.output == "change" and target.role == "prognostic" else None
+            for target in task.targets
+        ]
+        bounds = torch.tensor([target.bounds for target in task.targets])
+        constants = {
             "lower_bounds": bounds[:, :1],
             "upper_bounds": bounds[:, 1:],
-            "map_signs": sign_table(held.parity for held in self.viewer.maps),
-            "target_signs": sign_table(map(parity, task.target_specs))[..., None],
-            "mirrored": torch.tensor([MIRRORED]),
+            "map_signs": sign_table(one.parity for one in self.features.maps),
+            "target_signs": sign_table(map(parity, task.targets))[..., None],
+            "north_south_flip": torch.tensor([NORTH_SOUTH]),
         }
-        for name, tensor in fixed.items():
+        for name, tensor in constants.items():
             self.register_buffer(name, tensor, persistent=False)
-        views = 1 if config.states == "both" else 2
-        modes = len(task.changing) * self.viewer.modes * 2 // views
-        query_fields = len(self.ground.fields) if self.ground else 0
-        sizes = Sizes(task.grid, views, len(self.viewer.maps), len(task.targets), query_fields, modes)
-        self.operator = operator_class(config.name)(config, sizes)
 
     @property
     def device(self) -> torch.device:
-        return self.target_mean.device
+        """Where its tensors are."""
+        return self.lower_bounds.device
+
+    def state(self, fields: Tensor, time_s: Tensor) -> State:
+        """A state from physical (..., input channel, row, column). Its IMFs are sifted on the CPU, with no gradient."""
+        if not self.spec.imfs:
+            return State(fields, fields.new_empty(*fields.shape[:-2], 0, *fields.shape[-2:]), time_s)
+        standardised = self.normalisation.standardise(fields.detach()).cpu().numpy()
+        imfs = standardised_imfs(standardised, self.spec.imfs, self.spec.sifts)
+        return State(fields, torch.from_numpy(imfs).to(fields.device), time_s)
 
     def queries(self, lat_deg: np.ndarray, lon_deg: np.ndarray, elevation_m: np.ndarray | None = None) -> Queries:
-        queries = Queries.at(self.task.grid, lat_deg, lon_deg, self.device, self.config.subdivision)
-        return self.ground.describe(queries, lat_deg, lon_deg, elevation_m) if self.ground else queries
+        """These points, with all that the model needs to know of them."""
+        queries = Queries.at(self.task.grid, lat_deg, lon_deg, self.device, self.operator.subdivision)
+        return self.downscaling.describe(queries, lat_deg, lon_deg, elevation_m) if self.downscaling else queries
 
-    def output_scale(self, seconds: Tensor) -> Tensor:
-        """(batch, targets, 1): the typical size of what is predicted, at each sample's lead."""
-        return self.output_scales[((seconds[:, 2:] - seconds[:, 1:2]).abs() - self.leads_s).abs().argmin(1)]
+    def points(self, lat_deg: np.ndarray, lon_deg: np.ndarray, elevation_m: np.ndarray | None = None) -> QueryPoints:
+        """Any number of points to forecast at."""
+        return QueryPoints.at(self.task, self.queries, self.device, lat_deg, lon_deg, elevation_m)
 
-    def encode(self, states: States, turn: Tensor | None = None) -> Encoded:
-        views, current, latents = self.viewer(states), states.fields[:, 1], []
-        for seen in [None, self.mirrored] if turn is None and self.config.mirror else [turn]:
-            turned = views if seen is None else tuple(self.turns.maps(view, self.map_signs, seen) for view in views)
-            with self._precision():
-                latents.append((self.operator.encode(turned), seen))
-        if all(source is None for source in self.sources):
-            return Encoded(latents, None, states.seconds)
-        base = [
+    def state_points(self) -> QueryPoints:
+        """The model's own grid, for a state to step on from. That must be like the data, and not like a finer truth."""
+
+        def without_offsets(lat_deg: np.ndarray, lon_deg: np.ndarray, _: np.ndarray | None) -> Queries:
+            queries = self.queries(lat_deg, lon_deg)
+            return queries._replace(offsets=torch.zeros_like(queries.offsets))
+
+        return QueryPoints.at(self.task, without_offsets, self.device, *self.task.grid.points(), None)
+
+    def forward(self, inputs: StepInputs, places: Sequence[QueryPoints], flip: Tensor | None = None) -> list[Tensor]:
+        """The forecast at each of `places`: physical (sample, target, point). The states are encoded once for all.
+
+        Given a `flip`, the operator sees the world flipped that way, and its output is flipped back. Outside
+        training, each target is held within its bounds.
+        """
+        encoded = self._encode(inputs, flip)
+        return [self._decode_all(encoded, points) for points in places]
+
+    def _encode(self, inputs: StepInputs, flip: Tensor | None) -> _Encoded:
+        groups = self.features(inputs, self.normalisation)
+        flips = [None, self.north_south_flip] if flip is None and self.spec.averages_flips else [flip]
+        latents = []
+        for seen in flips:
+            flipped = groups
+            if seen is not None:
+                flipped = tuple(self.augmentation.flip_maps(maps, self.map_signs, seen) for maps in groups)
+            with self._operator_precision():
+                latents.append((self.operator.encode(flipped), seen))
+        output_scale = self.normalisation.output_scale(inputs.lead_s)
+        return _Encoded(latents, self._base(inputs.current.fields), output_scale, inputs.valid_time_s)
+
+    def _base(self, current: Tensor) -> Tensor | None:
+        """The slot table of each target's current anomaly. It is zero for a target whose field is predicted."""
+        if all(source is None for source in self.change_sources):
+            return None
+        anomalies = [
             torch.zeros_like(current[:, 0]) if source is None else current[:, source] - mean
-            for source, mean in zip(self.sources, self.target_mean, strict=True)
+            for source, mean in zip(self.change_sources, self.normalisation.target_mean, strict=True)
         ]
-        return Encoded(latents, slot_table(torch.stack(base, 1)), states.seconds)
+        return slot_table(torch.stack(anomalies, 1))
 
-    def decode(self, encoded: Encoded, queries: Queries) -> Tensor:
-        """Physical (batch, targets, queries). Outside training, each target is held within its bounds."""
-        scale = self.output_scale(encoded.seconds) / len(encoded.latents)
+    def _decode_all(self, encoded: _Encoded, points: QueryPoints) -> Tensor:
+        parts = []
+        for queries, polar_winds in points.chunks():
+            values = self._decode(encoded, queries)
+            parts.append(polar_winds.put_into(values, encoded.base) if polar_winds else values)
+        return parts[0] if len(parts) == 1 else torch.cat(parts, 2)
+
+    def _decode(self, encoded: _Encoded, queries: Queries) -> Tensor:
+        scale = encoded.output_scale / len(encoded.latents)
         values = scale.new_zeros(()) if encoded.base is None else queries.interpolation.interpolate(encoded.base)
-        for latent, turn in encoded.latents:
-            turned = queries if turn is None else self.turns.queries(queries, turn)
-            with self._precision():
-                output = self.operator.decode(latent, turned).float()
-            values = torch.addcmul(values, output, scale if turn is None else scale * self.target_signs[turn])
-        if self.ground:
-            values = values + self.ground.offset(encoded.seconds[:, 2], queries)
-        values = values + self.target_mean
+        for latent, flip in encoded.latents:
+            flipped = queries if flip is None else self.augmentation.flip_queries(queries, flip)
+            with self._operator_precision():
+                output = self.operator.decode(latent, flipped).float()
+            signed_scale = scale if flip is None else scale * self.target_signs[flip]
+            values = torch.addcmul(values, output, signed_scale)
+        if self.downscaling:
+            values = values + self.downscaling.offset(encoded.valid_time_s, queries)
+        values = values + self.normalisation.target_mean
         return values if self.training else values.clamp(self.lower_bounds, self.upper_bounds)
 
-    def forward(self, states: States, queries: Queries, turn: Tensor | None = None) -> Tensor:
-        return self.decode(self.encode(states, turn), queries)
-
-    def _precision(self) -> torch.autocast:
-        enabled = self.mixed_precision and self.training
-        return torch.autocast(self.device.type, torch.bfloat16, enabled=enabled, cache_enabled=False)
-
-
-def count_parameters(run: RunManifest) -> int:
-    """Without allocating them, so that a model too large is refused at once."""
-    with seeded(0), torch.device("meta"):
-        count = sum(parameter.numel() for parameter in Forecaster(run.config.model, Task.of(run)).parameters())
-    if count > MAX_PARAMETERS:
-        raise DcoError(
-            f"This model would have {count:,} parameters, past the limit of {MAX_PARAMETERS:,}. "
-            "Use fewer inputs, a coarser scale, or a smaller width in a --config file."
-        )
-    return count
+    def _operator_precision(self) -> torch.autocast:
+        is_mixed = self.mixed_precision and self.training
+        return torch.autocast(self.device.type, torch.bfloat16, enabled=is_mixed, cache_enabled=False)

@@ -1,6 +1,9 @@
-"""Query points, with what operators need to know of each."""
+"""Query points, with what an operator needs to know of each.
 
-from typing import NamedTuple
+A field is looked up at queries from a *slot table*: its grid's points row by row, then the south and the north pole.
+"""
+
+from typing import NamedTuple, Self
 
 import numpy as np
 import torch
@@ -10,8 +13,8 @@ from dco_cli.geometry.grid import Grid
 from dco_cli.geometry.stencil import BELL, CUBIC, Kernel, stencil
 
 
-class Taps(NamedTuple):
-    """A stencil as tensors, each (queries, taps)."""
+class Stencil(NamedTuple):
+    """For each query, the slots near it and their weights. Both are (query, neighbour)."""
 
     slots: Tensor
     weights: Tensor
@@ -25,46 +28,64 @@ class Taps(NamedTuple):
         kernel: Kernel,
         device: torch.device,
         subdivision: int = 1,
-    ) -> "Taps":
+    ) -> Self:
+        """Of `kernel` on `grid`, or on a map with `subdivision` times its rows and columns."""
         slots, weights = stencil(grid, lat_deg, lon_deg, kernel, subdivision=subdivision)
         return cls(torch.from_numpy(slots).to(device), torch.from_numpy(weights).to(device, torch.float32))
 
     def gather(self, table: Tensor) -> Tensor:
-        """(slots, ...) to (queries, taps, ...)"""
+        """Each query's neighbours in a slot table: (slot, ...) to (query, neighbour, ...)."""
         return table.index_select(0, self.slots.flatten()).unflatten(0, self.slots.shape)
 
     def interpolate(self, table: Tensor) -> Tensor:
-        """(slots, batch, channels) to (batch, channels, queries)"""
+        """The weighted sum of each query's neighbours: (slot, sample, channel) to (sample, channel, query)."""
         return (self.gather(table) * self.weights[:, :, None, None]).sum(1).permute(1, 2, 0)
+
+    def take(self, index: Tensor) -> "Stencil":
+        """The stencil of some of the queries."""
+        return Stencil(self.slots[index], self.weights[index])
 
 
 class Queries(NamedTuple):
-    unit: Tensor  # (queries, 3) on the unit sphere
-    anchors: Taps  # the nearest anchors, with the tapered RBF's weight for each
-    interpolation: Taps
-    # For a model trained on finer truth, from its `Ground`.
-    fields: Tensor  # (queries, n)
-    offsets: Tensor  # (queries, terms, targets)
+    """Places at which an operator is asked for its value."""
+
+    xyz: Tensor  # (query, 3), on the unit sphere
+    anchors: Stencil  # the nearest anchors, with the tapered RBF's weight for each
+    interpolation: Stencil  # cubic, on the model's grid
+    # These come from `Downscaling`, and are empty in a model without it.
+    static: Tensor  # (query, feature): the finer truth's static fields
+    offsets: Tensor  # (query, term, target): its usual departure from the coarse field
 
     @classmethod
     def at(
         cls, grid: Grid, lat_deg: np.ndarray, lon_deg: np.ndarray, device: torch.device, subdivision: int = 1
-    ) -> "Queries":
-        unit = torch.from_numpy(unit_vectors(lat_deg, lon_deg)).to(device, torch.float32)
-        anchors, nothing = Taps.at(grid, lat_deg, lon_deg, BELL, device, subdivision), unit[:, :0]
-        return cls(unit, anchors, Taps.at(grid, lat_deg, lon_deg, CUBIC, device), nothing, nothing)
+    ) -> Self:
+        """For a model on `grid`, with `subdivision` rows and columns of anchors in each cell."""
+        xyz = torch.from_numpy(unit_vectors(lat_deg, lon_deg)).to(device, torch.float32)
+        anchors = Stencil.at(grid, lat_deg, lon_deg, BELL, device, subdivision)
+        interpolation = Stencil.at(grid, lat_deg, lon_deg, CUBIC, device)
+        empty = xyz[:, :0]
+        return cls(xyz, anchors, interpolation, static=empty, offsets=empty)
 
-    def take(self, index: Tensor | slice) -> "Queries":
-        anchors, interpolation = (Taps(t.slots[index], t.weights[index]) for t in (self.anchors, self.interpolation))
-        return Queries(self.unit[index], anchors, interpolation, self.fields[index], self.offsets[index])
+    def take(self, index: Tensor) -> "Queries":
+        """Some of the queries."""
+        anchors, interpolation = self.anchors.take(index), self.interpolation.take(index)
+        return Queries(self.xyz[index], anchors, interpolation, self.static[index], self.offsets[index])
 
 
 def unit_vectors(lat_deg: np.ndarray, lon_deg: np.ndarray) -> np.ndarray:
+    """(point, 3): x points to 0 E on the equator, and z to the north pole."""
     lat, lon = np.deg2rad(lat_deg), np.deg2rad(lon_deg)
     return np.stack([np.cos(lat) * np.cos(lon), np.cos(lat) * np.sin(lon), np.sin(lat)], -1)
 
 
+def grid_xyz(grid: Grid) -> Tensor:
+    """(point, 3): the unit vector of every grid point, row by row."""
+    return torch.tensor(unit_vectors(*grid.points()), dtype=torch.float32)
+
+
 def slot_table(maps: Tensor) -> Tensor:
-    """(..., rows, columns) to (slots, ...): the grid's points, and then the two poles."""
+    """(..., row, column) to (slot, ...). Each pole takes the mean of the nearest row."""
     points = maps.movedim((-2, -1), (0, 1))
-    return torch.cat([points.flatten(0, 1), points[0].mean(0, keepdim=True), points[-1].mean(0, keepdim=True)])
+    south_pole, north_pole = points[0].mean(0, keepdim=True), points[-1].mean(0, keepdim=True)
+    return torch.cat([points.flatten(0, 1), south_pole, north_pole])

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from datetime import datetime, timedelta
 from importlib.metadata import version
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 from pydantic import (
@@ -26,25 +26,26 @@ from dco_cli.config import Config
 from dco_cli.errors import DcoError
 from dco_cli.geometry.grid import Grid
 from dco_cli.migrations import migrated, newest_format
-from dco_cli.sizes import MAX_GRID_POINTS, MAX_LEADS
-from dco_cli.spec import ModelSpec, TrainingWeather
+from dco_cli.sizes import MAX_GRID_POINTS
+from dco_cli.spec import Duration, ModelSpec, TrainingWeather
 from dco_cli.storage.staging import staged
 from dco_cli.storage.workspace import MANIFEST
 from dco_cli.variables import Channel
 
-Span = Annotated[timedelta, Field(ge=timedelta(minutes=1))]
-
 
 def digest(identity: object) -> str:
+    """A hash of plain Python values, by their `repr`."""
     return hashlib.sha256(repr(identity).encode()).hexdigest()
 
 
 def library_versions() -> dict[str, str]:
+    """Of dco, and of the libraries whose arithmetic a result depends on."""
     return {name: version(name) for name in ("dco-cli", "torch", "numpy", "numba", "xarray", "zarr")}
 
 
 @contextmanager
 def _understanding(folder: Path) -> Iterator[dict[str, Any]]:
+    """Yields a folder's manifest as JSON. Whatever is wrong with it, here or in the block, becomes a message."""
     path = folder / MANIFEST
     try:
         content = json.loads(path.read_bytes())
@@ -62,11 +63,14 @@ def _understanding(folder: Path) -> Iterator[dict[str, Any]]:
 
 
 def kind_of(folder: Path) -> str:
+    """Whether the folder holds a "run", a "data set" or a "study"."""
     with _understanding(folder) as content:
         return content["kind"]
 
 
 class Manifest(BaseModel):
+    """The `manifest.json` of any stored folder."""
+
     model_config = ConfigDict(frozen=True)
 
     format_version: int = 1
@@ -74,12 +78,14 @@ class Manifest(BaseModel):
 
     @classmethod
     def load(cls, folder: Path) -> Self:
+        """Read and check it, and migrate it from an older format."""
         with _understanding(folder) as content:
             if content["kind"] != (kind := cls.model_fields["kind"].default):
                 raise DcoError(f"{folder} holds a {content['kind']}, not a {kind}.")
             return cls.model_validate(migrated(content))
 
     def save(self, folder: Path) -> None:
+        """Write it whole, or not at all."""
         with staged(folder / MANIFEST) as aside:
             aside.write_text(self.model_dump_json(indent=1), encoding="utf-8")
 
@@ -97,6 +103,8 @@ class Moments(BaseModel):
 
 
 class DataManifest(Manifest):
+    """What a data set holds, and how it is split."""
+
     kind: Literal["data set"] = "data set"
     origin: str
     fingerprint: str
@@ -106,7 +114,7 @@ class DataManifest(Manifest):
     inputs: list[str]
     targets: list[str]
     moments: dict[str, Moments]
-    step: Span
+    step: Duration
     time_count: PositiveInt
     start: NaiveDatetime
     val_from: NaiveDatetime
@@ -140,11 +148,13 @@ class DataManifest(Manifest):
                 raise DcoError(f"The data set at {folder} was rebuilt or removed while it was being read. Try again.")
 
     def channels(self, names: list[str]) -> list[Channel]:
+        """The channels of these names, in their order."""
         by_name = {channel.name: channel for channel in self.changing + self.static}
         return [by_name[name] for name in names]
 
     @property
     def changing_names(self) -> list[str]:
+        """The inputs that change in time, and after them any targets that are no inputs."""
         return [channel.name for channel in self.changing]
 
     def columns(self, names: Iterable[str]) -> list[int]:
@@ -158,14 +168,18 @@ class DataManifest(Manifest):
 
     @property
     def changing_inputs(self) -> list[str]:
+        """The channels of a state."""
         return [channel.name for channel in self.changing if channel.name in self.inputs]
 
     @property
     def static_inputs(self) -> list[str]:
+        """The channels that have no time axis."""
         return [channel.name for channel in self.static]
 
 
 class FeatureManifest(Manifest):
+    """Which data set's IMFs a feature cache holds, and how they were sifted."""
+
     kind: Literal["feature cache"] = "feature cache"
     fingerprint: str
     imfs: int
@@ -185,20 +199,20 @@ class Validation(BaseModel):
 
 
 class RunManifest(Manifest):
+    """What a run was trained on and with, the model that it is, and how it ended."""
+
     format_version: int = newest_format("run")
     kind: Literal["run"] = "run"
     data_name: str
     data: DataManifest
     truth_name: str | None = None
     truth: DataManifest | None = None
-    leads: list[Span] = Field(min_length=1, max_length=MAX_LEADS)
     init: str | None = None  # the run whose weights it started from
     # What that run and its own parents trained and validated on.
     init_periods: list[tuple[NaiveDatetime, NaiveDatetime]] = []
     config: Config
     spec: ModelSpec
     training_weather: TrainingWeather
-    sifts: int = Field(ge=1, le=100)
     device: str
     parameters: int = 0
     steps_done: int = 0
@@ -208,19 +222,26 @@ class RunManifest(Manifest):
 
     @model_validator(mode="after")
     def _is_sound(self) -> Self:
-        if self.leads != sorted(set(self.leads)) or any(lead % self.data.step for lead in self.leads):
-            raise ValueError("the leads must ascend, in whole steps")
-        if any(held and held.grid.size > MAX_GRID_POINTS for held in (self.data, self.truth)):
+        data, task = self.data, self.spec.task
+        if any(source and source.grid.size > MAX_GRID_POINTS for source in (data, self.truth)):
             raise ValueError(f"a grid is past the limit of {MAX_GRID_POINTS:,} points")
-        names = self.data.changing_names + self.data.static_inputs
-        if [channel.name for channel in self.spec.channels] != names:
-            raise ValueError("each channel must have its spec")
-        if not set(self.data.changing_names) <= set(self.training_weather.ranges):
+        in_data = (data.grid, data.step, data.changing_inputs, data.static_inputs, data.targets)
+        in_task = (task.grid, task.step, task.names("prognostic", "forcing"), task.names("static"), task.target_names)
+        truth_grid = self.truth.grid if self.truth else None
+        if in_task != in_data or truth_grid != (task.downscaling.grid if task.downscaling else None):
+            raise ValueError("the model's task must be that of its data")
+        if not set(data.changing_names) <= set(self.training_weather.ranges):
             raise ValueError("each changing channel must have its training range")
-        scores = (self.best.rmse, self.best.persistence_rmse) if self.best else ()
-        if not all(np.isfinite(held.get(name, np.nan)) for held in scores for name in self.data.targets):
+        all_scores = (self.best.rmse, self.best.persistence_rmse) if self.best else ()
+        if not all(np.isfinite(scores.get(name, np.nan)) for scores in all_scores for name in data.targets):
             raise ValueError("each target must have its scores")
         return self
 
+    @property
+    def leads(self) -> list[timedelta]:
+        """Those that it was trained for."""
+        return self.spec.task.leads
+
     def init_saw(self, start: datetime, end: datetime) -> bool:
+        """Whether the run that it started from, or one before that, learned from some date in this period."""
         return any(first <= end and start < last for first, last in self.init_periods)

@@ -46,16 +46,16 @@ def _stability(study: Study, part: Part, preset: str, table: pd.DataFrame) -> Fi
 
 def _maps(study: Study, part: Part, preset: str) -> Figure:
     """The last test forecast. Zero-shot maps show the fields, to be searched for seams; the others show errors."""
-    data, scorer = study.data, study.scorer(part.scale, part.leads[0])
-    grid, window = scorer.truth.grid, scorer.windows[part.leads[0]][-1:]
+    data, verification = study.data, study.verification(part.scale, part.leads[0])
+    grid, window = verification.truth.grid, verification.windows[part.leads[0]][-1:]
     channels = data.manifest.channels(data.manifest.targets[:_MOST_CHANNELS])
     experiments = [Experiment(v, part.leads[0], False, 0) for v in part.variants if v.preset == preset]
     finished = [experiment for experiment in experiments if study.results.get(experiment.name)]
     shown = [experiment for experiment in finished if experiment.variant.model in _PAPERS_MODELS] or finished
-    title = f"{format_duration(part.leads[0])} ahead from {format_time(data.times[window[0, 1]])}, {preset} preset"
-    figure = titled_figure(len(shown) + 1, len(channels), title, scorer.truth.manifest.origin, (4.6, 2.2))
+    title = f"{format_duration(part.leads[0])} ahead from {format_time(data.times[window.current[0]])}, {preset} preset"
+    figure = titled_figure(len(shown) + 1, len(channels), title, verification.truth.manifest.origin, (4.6, 2.2))
     names = [channel.name for channel in channels]
-    pairs = [forecast_and_truth(study.run_of(e), data, scorer.truth, window, names) for e in shown]
+    pairs = [forecast_and_truth(study.run_of(e), data, verification.truth, window, names) for e in shown]
     for column, channel in enumerate(channels if pairs else []):
         top, *panels = figure.axes[column : (len(shown) + 1) * len(channels) : len(channels)]
         truth, fields = pairs[0][1][column], np.array([forecast[column] for forecast, _ in pairs])

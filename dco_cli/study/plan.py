@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from datetime import timedelta
 from typing import Any, Literal
 
-from dco_cli.models.registry import operator_class
+from dco_cli.models.operators.registry import operator_class
 from dco_cli.sizes import DEFAULT_IMFS
 from dco_cli.times import format_duration
 

@@ -10,8 +10,8 @@ from typing import Any
 import pandas as pd
 from matplotlib.figure import Figure
 
-from dco_cli.evaluation.scores import DEFINITIONS
-from dco_cli.models.registry import operator_class
+from dco_cli.evaluation.sums import DEFINITIONS
+from dco_cli.models.operators.registry import operator_class
 from dco_cli.storage.staging import staged
 from dco_cli.study.figures import figures
 from dco_cli.study.plan import TRIALS

@@ -11,7 +11,7 @@ from dco_cli.data.splits import PERIOD_NAMES
 from dco_cli.devices import choose_device
 from dco_cli.errors import DcoError, listing
 from dco_cli.extras import has_extra, install_command
-from dco_cli.models.registry import MODELS, operator_class
+from dco_cli.models.operators.registry import UnknownModelError, model_names, operator_class
 from dco_cli.sizes import MAX_SEEDS
 from dco_cli.storage.staging import discard
 from dco_cli.storage.workspace import MANIFEST, Location, Workspace
@@ -50,13 +50,12 @@ def reproduce(
     if not (0 < minutes <= 1e7 and 1 <= seeds <= MAX_SEEDS):
         raise DcoError(f"--minutes must be above 0 and up to 10 million, and --seeds from 1 to {MAX_SEEDS}.")
     hardware = choose_device(device)
-    space, dataset, notes = Workspace(workdir), DataSet.find(data, workdir), []
+    space, dataset = Workspace(workdir), DataSet.find(data, workdir)
+    notes: list[str] = []
     truths = Truths(dataset, [truth] if isinstance(truth, str | PathLike) else truth or [], space, rename)
-    keys, chosen_models = _among(only, PARTS, "--only"), _among(models, list(MODELS), "--models")
-    for model in MODELS if models is None else ():
-        if (extra := operator_class(model).extra) and not has_extra(extra):
-            chosen_models.remove(model)
-            notes.append(f"The model {model} is left out: it needs `{install_command(extra)}`.")
+    keys, chosen_models = _among(only, PARTS, "--only"), _among(models, model_names(), "--models")
+    if models is None:
+        chosen_models = [model for model in chosen_models if _is_usable(model, notes)]
     if not truths and (lacking := [key for key in keys if key in NEEDS_TRUTH]):
         advice = (
             f"{listing(lacking)} need(s) the targets on a finer grid, at the same times. Give such files, or a data "
@@ -103,6 +102,19 @@ def reproduce(
             f"{report}. The same command tries them again."
         )
     return report
+
+
+def _is_usable(model: str, notes: list[str]) -> bool:
+    """Whether a model can be trained here. If not, `notes` gets the reason."""
+    try:
+        extra = operator_class(model).extra
+    except UnknownModelError as error:
+        notes.append(f"Left out: {error}")
+        return False
+    if extra and not has_extra(extra):
+        notes.append(f"The model {model} is left out: it needs `{install_command(extra)}`.")
+        return False
+    return True
 
 
 def _among(given: Words | None, choices: Sequence[str], option: str) -> list[str]:

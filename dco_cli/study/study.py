@@ -10,10 +10,10 @@ from pathlib import Path
 
 import torch
 
-from dco_cli.config import merged
+from dco_cli.config import ModelOptions, Options
 from dco_cli.data.dataset import DataSet
 from dco_cli.errors import DcoError
-from dco_cli.evaluation.scorer import Scorer
+from dco_cli.evaluation.verification import LabelledSums, Verification
 from dco_cli.progress import log
 from dco_cli.runs import Run
 from dco_cli.storage.staging import discard
@@ -22,9 +22,9 @@ from dco_cli.study.plan import TRIAL_SHARE, TRIALS, Experiment, Part, Scale, Var
 from dco_cli.study.results import Result, Results
 from dco_cli.study.truths import Truths
 from dco_cli.times import format_duration
+from dco_cli.training.defaults import resolve_config
+from dco_cli.training.distributed import Processes
 from dco_cli.training.job import DivergedError
-from dco_cli.training.settings import complete
-from dco_cli.training.team import Team
 from dco_cli.training.train import train
 
 
@@ -39,7 +39,7 @@ class Study:
     device: str
     notes: list[str] = field(default_factory=list)
     failures: dict[str, str] = field(default_factory=dict)
-    _scorers: dict[tuple[Scale, timedelta], Scorer] = field(default_factory=dict)
+    _verifications: dict[tuple[Scale, timedelta], Verification] = field(default_factory=dict)
 
     @cached_property
     def results(self) -> Results:
@@ -70,16 +70,17 @@ class Study:
             [experiment for experiment in self.experiments if not self.results.get(experiment.name)],
         )
 
-    def scorer(self, scale: Scale, lead: timedelta) -> Scorer:
-        if (scale, lead) not in self._scorers:
-            self._scorers[scale, lead] = Scorer(self.data, self.truths.open(scale, self.folder), "test", [lead])
-        return self._scorers[scale, lead]
+    def verification(self, scale: Scale, lead: timedelta) -> Verification:
+        if (scale, lead) not in self._verifications:
+            self._verifications[scale, lead] = Verification(
+                self.data, self.truths.open(scale, self.folder), "test", [lead]
+            )
+        return self._verifications[scale, lead]
 
     def baselines(self, scale: Scale, lead: timedelta) -> Result:
         name = f"baselines-{scale}-{format_duration(lead)}"
         if not (result := self.results.get(name)):
-            terms = self.scorer(scale, lead).baseline_terms(lead)
-            result = Result(squares={scale: {label: held[..., 0].tolist() for label, held in terms.items()}})
+            result = Result(squares={scale: _squared_errors(self.verification(scale, lead).baseline_sums(lead))})
             self.results.put(name, result)
         return result
 
@@ -140,10 +141,9 @@ class Study:
         return {result.learning_rate: result.loss for result in tried if result}
 
     def _default_rate(self, variant: Variant) -> float:
-        chosen = merged({"model": variant.settings})
-        return complete(
-            chosen, self.data, len(self.data.times), False, Team(torch.device("cpu"))
-        ).training.learning_rate
+        options = Options(model=ModelOptions(**variant.settings))
+        config = resolve_config(options, self.data, len(self.data.times), False, Processes(torch.device("cpu")))
+        return config.training.learning_rate
 
     def _try_rate(self, name: str) -> None:
         variant = self.trials[name]
@@ -178,11 +178,11 @@ class Study:
                 self.results.put(f"rate-{experiment.variant.key}", Result(learning_rate=rate / 3))
             run = self._train(experiment.name, experiment, budget, rate / 3)
         result, lead = Result.of(run), experiment.lead
-        result.squares = {
-            scale: {
-                label: held[..., 0].tolist()
-                for label, held in self.scorer(scale, lead).run_terms(run, [lead])[lead].items()
-            }
-            for scale in self.experiments[experiment]
-        }
+        for scale in self.experiments[experiment]:
+            result.squares[scale] = _squared_errors(self.verification(scale, lead).run_sums(run, [lead])[lead])
         self.results.put(experiment.name, result)
+
+
+def _squared_errors(by_label: LabelledSums) -> dict[str, list[list[float]]]:
+    """What the study keeps: each forecast's mean squared error for each target."""
+    return {label: sums.mse_by_forecast.tolist() for label, sums in by_label.items()}

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from dco_cli.evaluation.bootstrap import rmse_difference
-from dco_cli.evaluation.scorer import INTERPOLATIONS
+from dco_cli.evaluation.verification import INTERPOLATIONS
 from dco_cli.study.plan import Experiment, Part, Variant
 from dco_cli.study.study import Study
 
@@ -66,27 +66,29 @@ def measured(study: Study) -> pd.DataFrame:
     records, manifest = [], study.data.manifest
     tabled = [(part, lead) for part in study.parts if part.key != "figure3" for lead in part.leads]
     for part, lead in tabled:
-        scorer, rows = study.scorer(part.scale, lead), list(_rows(study, part, lead))
+        verification, rows = study.verification(part.scale, lead), list(_rows(study, part, lead))
         references = {row.preset: row for row in rows if row.model == "DCO"}
         for row in rows:
             reference = references.get(row.preset or part.variants[-1].preset)
             pooled, by_seed = row.squares.mean(0), np.sqrt(row.squares.mean(1))
             compared = reference if reference is not row else None
-            gaps = rmse_difference(pooled, compared.squares.mean(0), scorer.per_day) if compared else None
+            gaps = (
+                rmse_difference(pooled, compared.squares.mean(0), verification.forecasts_per_day) if compared else None
+            )
             for index, channel in enumerate(manifest.channels(manifest.targets)):
                 record = {
                     "part": part.key,
-                    "data": scorer.truth.manifest.origin,
-                    "grid": str(scorer.truth.grid),
+                    "data": verification.truth.manifest.origin,
+                    "grid": str(verification.truth.grid),
                     "lead_hours": lead / timedelta(hours=1),
                     "forecasts": len(pooled),
-                    "valid_times": scorer.valid_times(lead),
+                    "valid_times": verification.valid_times(lead),
                     "preset": row.preset,
                     "model": row.model,
                     "channel": channel.name,
                     "units": channel.units,
                     "rmse": np.sqrt(pooled[:, index].mean()),
-                    "normalised_mse": pooled[:, index].mean() / scorer.std[index] ** 2,
+                    "normalised_mse": pooled[:, index].mean() / verification.std[index] ** 2,
                     "rmse_best_seed": by_seed[:, index].min(),
                     "rmse_worst_seed": by_seed[:, index].max(),
                 }

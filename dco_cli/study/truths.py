@@ -14,8 +14,8 @@ from dco_cli.data.prepare import prepare
 from dco_cli.data.series import open_series
 from dco_cli.data.splits import PERIOD_NAMES
 from dco_cli.data.store import STORE
-from dco_cli.data.truth import Truth
-from dco_cli.data.windows import spread
+from dco_cli.data.truth import TruthSource
+from dco_cli.data.windows import Windows, spread
 from dco_cli.errors import DcoError, listing
 from dco_cli.geometry.grid import SCALES_DEG, Grid
 from dco_cli.progress import log
@@ -34,7 +34,7 @@ class _Recipe(NamedTuple):
 
 
 class _Source(NamedTuple):
-    truth: Truth
+    truth: TruthSource
     identity: str  # tells it from any other
     made_from: DataSet | _Recipe
 
@@ -50,7 +50,7 @@ class Truths:
         names = {path.name for path in space.data.finished()}
         stored = [item for item in given if item in names or (as_path(item) / MANIFEST).is_file()]
         sets = (DataSet(space.data.find(item)) for item in stored)
-        sources = [_Source(Truth.of(held), held.manifest.fingerprint, held) for held in sets]
+        sources = [_Source(TruthSource.of(held), held.manifest.fingerprint, held) for held in sets]
         if files := [item for item in given if item not in stored]:
             sources.append(self._from_files(files))
         elif self._renames:
@@ -77,14 +77,14 @@ class Truths:
             # To read them whole at each resumption would be slow.
             sample = spread(np.intersect1d(times, self._data.times), _SAMPLED_TIMES)
             values = series.read(channels, sample, grid, allow_nan=True).tobytes() if len(sample) else b""
-        truth = Truth(listing(files, 3), channels, grid, times)
+        truth = TruthSource(listing(files, 3), channels, grid, times)
         return _Source(truth, hashlib.sha256(values).hexdigest()[:16], _Recipe(files, scale, self._renames))
 
     def require_fit(self, part: Part) -> None:
         if part.scale != "small":
             splits = list(PERIOD_NAMES)[0 if part.on_truth else -1 :]
             windows = [self._data.windows(split, lead) for split in splits for lead in part.leads]
-            self._source(part.scale).truth.require_fit(self._data, np.concatenate(windows), part.on_truth)
+            self._source(part.scale).truth.require_fit(self._data, Windows.concatenate(windows), part.on_truth)
 
     def __bool__(self) -> bool:
         return bool(self._sources)

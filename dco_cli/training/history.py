@@ -17,16 +17,21 @@ if TYPE_CHECKING:
 
 
 class Entry(BaseModel):
+    """One validation, and one row of the log."""
+
     seconds: float
     training_loss: float  # the mean since the entry before
     validation: Validation
 
     def figures(self) -> dict[str, float]:
+        """The row, by the names of the log's columns."""
         rmse = {f"val_rmse_{name}": value for name, value in self.validation.rmse.items()}
         return {"seconds": self.seconds, "train_loss": self.training_loss, "val_loss": self.validation.loss, **rmse}
 
 
 class History(BaseModel, ser_json_inf_nan="constants"):
+    """The steps and the seconds that are spent, and every validation so far. A checkpoint stores it."""
+
     step: int = 0
     seconds: float = 0.0
     loss_sum: float = 0.0  # over the steps since the last entry
@@ -34,11 +39,14 @@ class History(BaseModel, ser_json_inf_nan="constants"):
 
     @property
     def best(self) -> Validation:
+        """The validation with the least loss."""
         return min((entry.validation for entry in self.entries), key=lambda validation: validation.loss)
 
     @property
     def training_loss(self) -> float:
-        return self.loss_sum / (self.step - (self.entries[-1].validation.step if self.entries else 0))
+        """The mean over the steps since the last entry."""
+        last_step = self.entries[-1].validation.step if self.entries else 0
+        return self.loss_sum / (self.step - last_step)
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""Carrying out a run whose settings are known, in each process of the team."""
+"""Carrying out a run whose settings are resolved, in each of its processes."""
 
 import math
 import shlex
@@ -14,23 +14,27 @@ from dco_cli.data.files import DECODER_LOCK
 from dco_cli.devices import bfloat16_is_fast
 from dco_cli.errors import DcoError
 from dco_cli.models.forecaster import Forecaster
-from dco_cli.models.task import Task
 from dco_cli.progress import log
 from dco_cli.runs import EXAMPLE_INPUT, WEIGHTS, Run
 from dco_cli.seeding import seeded
 from dco_cli.storage.disk import netcdf_writing, reading, require_room
 from dco_cli.storage.manifests import DataManifest, RunManifest
 from dco_cli.storage.staging import staged
-from dco_cli.training.calibration import calibrate
-from dco_cli.training.checkpoints import CHECKPOINT, TrainingState, checkpoint_bytes, save_tensors
+from dco_cli.storage.tensors import save_tensors
+from dco_cli.training.checkpoints import CHECKPOINT, TrainingState, checkpoint_bytes
+from dco_cli.training.distributed import Processes
+from dco_cli.training.finetune import copy_weights
 from dco_cli.training.history import open_logs
-from dco_cli.training.inheritance import inherit
-from dco_cli.training.loop import fit
+from dco_cli.training.loop import TrainingLoop
 from dco_cli.training.memory import require_memory
 from dco_cli.training.samples import Samples
-from dco_cli.training.team import Team
+from dco_cli.training.statistics import fit_statistics
 
+# Validation, twenty times over, must not eat a short budget. So its windows are thinned to the least of these.
 _VALIDATION_POINTS = 300_000
+_VALIDATION_WINDOWS_PER_MINUTE = 16
+_STEPS_PER_VALIDATION_WINDOW = 10
+_LEAST_VALIDATION_WINDOWS = 32
 
 
 class DivergedError(DcoError):
@@ -38,73 +42,96 @@ class DivergedError(DcoError):
 
 
 def new_state(run: RunManifest, training: Samples, device: torch.device, parent: Path | None = None) -> TrainingState:
-    settings = run.config.training
-    mixed = bfloat16_is_fast(device) if settings.mixed_precision is None else settings.mixed_precision
-    with seeded(settings.seed):
-        model = Forecaster(run.config.model, Task.of(run), mixed)
+    """A model before its first step: with seeded weights or those of `parent`, and the statistics of `training`."""
+    config = run.config.training
+    mixed_precision = bfloat16_is_fast(device) if config.mixed_precision is None else config.mixed_precision
+    with seeded(config.seed):
+        model = Forecaster(run.spec, mixed_precision)
     if parent:
-        inherit(model, Run(parent, "cpu").model, parent.name)
-    calibrate(model, training)
-    return TrainingState(model.to(device), settings)
+        copy_weights(model, Run(parent, "cpu").model, parent.name)
+    fit_statistics(model, training)
+    return TrainingState(model.to(device), config)
 
 
 @dataclass(frozen=True)
-class Job:
+class TrainingJob:
+    """What rank 0 sends to the other processes."""
+
     name: str
-    folder: Path  # for the unfinished run
+    folder: Path  # of the unfinished run
     manifest: RunManifest
     data: Path
     truth: Path | None
-    parent: Path | None
+    parent: Path | None  # the run to start from
     resume: bool
     tensorboard: Path | None
 
-    def carry_out(self, team: Team) -> None:
-        config, folder = self.manifest.config, self.folder
-        if config.training.batch_size % team.size:
-            raise DcoError(f"{team.size} processes cannot share a batch_size of {config.training.batch_size} equally.")
-        data = _reopened(self.data, self.manifest.data)
-        truth = _reopened(self.truth, self.manifest.truth) if self.truth and self.manifest.truth else None
-        training = Samples(data, truth, "train", self.manifest.leads, config.model.imfs)
-        # Validation, twenty times over, must not eat a short budget.
-        affordable = 16 * (config.training.minutes or math.inf), (config.training.steps or math.inf) / 10
-        most = max(32, int(min(_VALIDATION_POINTS / training.grid.size, *affordable)))
-        validation = Samples(data, truth, "val", self.manifest.leads, config.model.imfs, most)
-        require_room(folder, 2 * checkpoint_bytes(self.manifest.parameters), "Checkpointing this model")
-        state = new_state(self.manifest, training, team.device, self.parent)
-        if team.device.type == "cpu":  # a card refuses at once what it cannot hold
-            require_memory(state.model, training, config.training.batch_size // team.size)
-        if self.resume and (folder / CHECKPOINT).exists():
-            state.load(folder)
-        elif self.resume:
-            log.warning(f"{self.name} was stopped before its first checkpoint, so it starts again.")
-        elif team.is_leader:
-            with staged(folder) as aside:
-                self.manifest.save(aside)
-                if self.parent:
-                    state.save(aside)  # so that resuming never needs the parent
-        if team.is_leader:
-            self._write_example(validation)
-        self._announce(state, len(training), team)
-        logs = open_logs(state.history, folder, self.tensorboard) if team.is_leader else nullcontext(lambda: None)
-        with logs as update:
-            diverged = not fit(state, config, training, validation, team, update, partial(state.save, folder))
-        if team.is_leader:
-            self._finish(state, diverged)
-
-    def _announce(self, state: TrainingState, windows: int, team: Team) -> None:
+    def carry_out(self, processes: Processes) -> None:
+        """Train to the end of the budget, and leave the finished run in `folder`."""
         config = self.manifest.config
-        budget = [f"{config.training.steps} steps"] if config.training.steps else []
-        budget += [f"{config.training.minutes:g} minutes"] if config.training.minutes else []
-        where = f"{team.size} {team.device.type} processes" if team.size > 1 else team.device
+        batch_size = config.training.batch_size
+        if batch_size % processes.count:
+            raise DcoError(f"{processes.count} processes cannot share a batch_size of {batch_size} equally.")
+        training, validation = self._samples()
+        require_room(self.folder, 2 * checkpoint_bytes(self.manifest.parameters), "Checkpointing this model")
+        state = new_state(self.manifest, training, processes.device, self.parent)
+        if processes.device.type == "cpu":  # a GPU refuses at once what it cannot hold
+            require_memory(state.model, training, batch_size // processes.count)
+
+        if self.resume:
+            self._resume(state)
+        elif processes.is_rank_zero:
+            self._start_folder(state)
+        if processes.is_rank_zero:
+            self._write_example(validation)
+        self._announce(state, len(training), processes)
+
+        no_logs = nullcontext(lambda: None)
+        with open_logs(state.history, self.folder, self.tensorboard) if processes.is_rank_zero else no_logs as update:
+            save = partial(state.save, self.folder)
+            is_sound = TrainingLoop(state, config, training, validation, processes, update, save).run()
+        if processes.is_rank_zero:
+            self._finish(state, diverged=not is_sound)
+
+    def _samples(self) -> tuple[Samples, Samples]:
+        """Those of the training and of the validation period."""
+        manifest, budget = self.manifest, self.manifest.config.training
+        data = _reopened(self.data, manifest.data)
+        truth = _reopened(self.truth, manifest.truth) if self.truth and manifest.truth else None
+        affordable = min(
+            _VALIDATION_POINTS / (truth or data).grid.size,
+            _VALIDATION_WINDOWS_PER_MINUTE * (budget.minutes or math.inf),
+            (budget.steps or math.inf) / _STEPS_PER_VALIDATION_WINDOW,
+        )
+        most_windows = max(_LEAST_VALIDATION_WINDOWS, int(affordable))
+        training = Samples(data, truth, "train", manifest.leads, manifest.spec.imfs)
+        return training, Samples(data, truth, "val", manifest.leads, manifest.spec.imfs, most_windows)
+
+    def _resume(self, state: TrainingState) -> None:
+        if (self.folder / CHECKPOINT).exists():
+            state.load(self.folder)
+        else:
+            log.warning(f"{self.name} was stopped before its first checkpoint, so it starts again.")
+
+    def _start_folder(self, state: TrainingState) -> None:
+        with staged(self.folder) as aside:
+            self.manifest.save(aside)
+            if self.parent:
+                state.save(aside)  # so that resuming never needs the parent
+
+    def _announce(self, state: TrainingState, windows: int, processes: Processes) -> None:
+        manifest, training = self.manifest, self.manifest.config.training
+        budget = [f"{training.steps} steps"] if training.steps else []
+        budget += [f"{training.minutes:g} minutes"] if training.minutes else []
+        where = f"{processes.count} {processes.device.type} processes" if processes.count > 1 else processes.device
         log.info(
             f"Training {self.name} on {where}{f', from step {state.history.step}' if self.resume else ''}: "
-            f"{self.manifest.parameters:,} parameters, {config.model.imfs} IMFs, {windows} windows, "
+            f"{manifest.parameters:,} parameters, {manifest.spec.imfs} IMFs, {windows} windows, "
             f"for {' or '.join(budget)}."
         )
-        if self.manifest.init_saw(self.manifest.data.val_from, self.manifest.data.end):
+        if manifest.init_saw(manifest.data.val_from, manifest.data.end):
             log.warning(
-                f"{self.manifest.init} learned from dates in this run's validation or test period. If that was the "
+                f"{manifest.init} learned from dates in this run's validation or test period. If that was the "
                 "same weather, the scores will be too good. To avoid it, prepare the data with later periods."
             )
         if self.tensorboard:
@@ -113,19 +140,20 @@ class Job:
             log.warning(state.model.operator.notice)
 
     def _write_example(self, validation: Samples) -> None:
+        """Save the last validation window's two states, as an example of the run's input."""
         with self.manifest.data.staying_at(self.data), reading(str(self.data)):
             fields = validation.data.to_xarray()[self.manifest.data.changing_inputs]
-            example = fields.isel(time=validation.windows[-1, :2]).drop_encoding().load()
+            example = fields.isel(time=validation.windows.inputs[-1]).drop_encoding().load()
         with staged(self.folder / EXAMPLE_INPUT) as aside, DECODER_LOCK, netcdf_writing():
             example.to_netcdf(aside, engine="netcdf4")
 
     def _finish(self, state: TrainingState, diverged: bool) -> None:
-        history, folder = state.history, self.folder
+        history = state.history
         if diverged:
             _require_something_learned(state)
-        save_tensors(state.best, folder / WEIGHTS)
+        save_tensors(state.best, self.folder / WEIGHTS)
         ending = {"steps_done": history.step, "seconds": history.seconds, "best": history.best, "diverged": diverged}
-        self.manifest.model_copy(update=ending).save(folder)
+        self.manifest.model_copy(update=ending).save(self.folder)
 
 
 def _reopened(path: Path, manifest: DataManifest) -> DataSet:
@@ -134,6 +162,7 @@ def _reopened(path: Path, manifest: DataManifest) -> DataSet:
 
 
 def _require_something_learned(state: TrainingState) -> None:
+    """A run whose loss exploded is kept only if its best weights beat persistence on some target."""
     message = (
         f"The loss had exploded by step {state.history.step}. Train again with a lower learning_rate under "
         "[training] in a --config file."

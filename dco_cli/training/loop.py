@@ -7,31 +7,26 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 
-import numpy as np
 import torch
 
 from dco_cli.config import Config, TrainingConfig
-from dco_cli.devices import points_at_once
-from dco_cli.geometry.blocks import blocks
-from dco_cli.geometry.regrid import regrid
-from dco_cli.models.forecaster import Forecaster
 from dco_cli.progress import track
-from dco_cli.runs import Places, decode, encode
-from dco_cli.storage.manifests import Validation
 from dco_cli.training.checkpoints import TrainingState, checkpoint_bytes
-from dco_cli.training.feed import feed
+from dco_cli.training.distributed import Processes
 from dco_cli.training.history import Entry, History
+from dco_cli.training.loader import batches
 from dco_cli.training.samples import Samples
-from dco_cli.training.step import Stepper
-from dco_cli.training.team import Team
+from dco_cli.training.step import TrainingStep
+from dco_cli.training.validation import Validator
 
 VALIDATIONS = 20
+_MOST_VALIDATION_SHARE = 0.1  # of a budget in minutes
 _CHECKPOINTS = 10
 _CHECKPOINT_EVERY_S = 240
-_DISK_BYTES_PER_S = 4e8
-_VALIDATION_SHARE = 0.1
-_WARM_UP = 0.03
-_EXPLODED = 1e3  # a new model's loss is about 1
+_DISK_BYTES_PER_S = 4e8  # roughly, to judge whether a checkpoint is worth its time
+_WARM_UP_SHARE, _LEAST_WARM_UP_STEPS = 0.03, 10
+_HEAD_START = 1e-3  # of the budget, so that the first step's rate is not zero
+_EXPLODED_LOSS = 1e3  # a new model's is about 1
 
 
 def spent(history: History, config: TrainingConfig) -> float:
@@ -42,99 +37,104 @@ def spent(history: History, config: TrainingConfig) -> float:
 def learning_rate(history: History, config: TrainingConfig) -> float:
     """A short warm-up, and then a straight fall to zero."""
     share = spent(history, config)
-    return config.learning_rate * min(1, (share + 1e-3) / _WARM_UP, (history.step + 1) / 10) * (1 - share)
+    warm_up = min(1, (share + _HEAD_START) / _WARM_UP_SHARE, (history.step + 1) / _LEAST_WARM_UP_STEPS)
+    return config.learning_rate * warm_up * (1 - share)
 
 
-def fit(
-    state: TrainingState,
-    config: Config,
-    training: Samples,
-    validation: Samples,
-    team: Team,
-    log: Callable[[], None],
-    save: Callable[[], None],
-) -> bool:
-    """Train until the budget is spent, or return False once the loss explodes.
+class TrainingLoop:
+    """Steps until the budget is spent. Rank 0 validates, calls `log` after that, and calls `save` for checkpoints."""
 
-    The leader calls `log` after each validation, and `save` for each checkpoint. Ctrl-C and SIGTERM get one first.
-    """
-    budget, history = config.training, state.history
-    learn, places = Stepper(state, config, training.grid, team), Places(state.model, *validation.grid.points())
-    batches = feed(training, config, history.step, team)
-    loss_sum = torch.tensor(history.loss_sum, dtype=torch.float64, device=team.device)
-    started = time.monotonic() - history.seconds
-    saved_s, validating_s, status = history.seconds, 0.0, ""
+    def __init__(
+        self,
+        state: TrainingState,
+        config: Config,
+        training: Samples,
+        validation: Samples,
+        processes: Processes,
+        log: Callable[[], None],
+        save: Callable[[], None],
+    ) -> None:
+        self._state, self._history, self._budget = state, state.history, config.training
+        self._processes, self._log, self._save = processes, log, save
+        self._step = TrainingStep(state, config, training.truth.grid, processes)
+        self._validate = Validator(state.ema, validation)
+        self._batches = batches(training, config, self._history.step, processes)
+        # It stays on the device, so that adding to it never makes a GPU wait.
+        self._loss_sum = torch.tensor(self._history.loss_sum, dtype=torch.float64, device=processes.device)
+        self._status = ""
+        # The run's clock, which stands still during checkpoints.
+        self._clock_start = time.monotonic() - self._history.seconds
+        self._saved_at_s, self._validating_s = self._history.seconds, 0.0
 
-    with _deferred_stop() as stop, closing(batches), track("Training", 1) as advance:
-        advance(min(spent(history, budget), 1))
-        while (before := spent(history, budget)) < 1:
-            loss_sum += learn(*next(batches), learning_rate(history, budget))
-            history.seconds, is_stopping = team.agree(time.monotonic() - started, stop.is_set())
-            history.step += 1
-            share, has_diverged = min(spent(history, budget), 1), False
-            # Under a budget in minutes, a slow validation gives way to training.
-            has_time = share == 1 or not budget.minutes or validating_s <= _VALIDATION_SHARE * history.seconds
-            if (is_checked := _passes_mark(before, share, VALIDATIONS)) and team.is_leader and has_time:
-                scores = validate(state.average, validation, places, history.step)
-                history.loss_sum = float(loss_sum)
-                has_diverged, status = not _record(state, scores), f"validation loss {scores.loss:.4g}"
-                loss_sum.zero_()
-                log()
-                validating_s += time.monotonic() - started - history.seconds
-            if is_checked and team.from_leader(has_diverged):
-                return False
-            advance(share - before, status)
-            if is_stopping or _is_checkpoint_due(before, share, history.seconds - saved_s, state):
-                history.loss_sum, saved_s, paused = float(loss_sum), history.seconds, time.monotonic()
-                if team.is_leader:
-                    save()
-                team.from_leader(None)  # torchrun would kill a leader that the others left while it wrote
-                started += time.monotonic() - paused
-            if is_stopping:
-                raise KeyboardInterrupt
-    return True
+    def run(self) -> bool:
+        """Returns False if the loss explodes. Ctrl-C and SIGTERM get a checkpoint before they end it."""
+        history, budget = self._history, self._budget
+        with _deferred_stop() as stop, closing(self._batches), track("Training", 1) as advance:
+            advance(min(spent(history, budget), 1))
+            while (before := spent(history, budget)) < 1:
+                batch, flip = next(self._batches)
+                self._loss_sum += self._step(batch, flip, learning_rate(history, budget))
+                history.step += 1
+                history.seconds, is_stopping = self._processes.agree(self._clock_s(), stop.is_set())
+                after = min(spent(history, budget), 1)
+
+                if _passes_mark(before, after, VALIDATIONS) and not self._is_sound_on_validation(is_last=after == 1):
+                    return False
+                advance(after - before, self._status)
+                if is_stopping or self._is_checkpoint_due(before, after):
+                    self._checkpoint()
+                if is_stopping:
+                    raise KeyboardInterrupt
+        return True
+
+    def _clock_s(self) -> float:
+        return time.monotonic() - self._clock_start
+
+    def _is_sound_on_validation(self, is_last: bool) -> bool:
+        """Validate on rank 0, and tell every process whether the loss is still sound."""
+        # Under a budget in minutes, a slow validation gives way to training.
+        has_time = not self._budget.minutes or self._validating_s <= _MOST_VALIDATION_SHARE * self._history.seconds
+        is_sound = True
+        if self._processes.is_rank_zero and (has_time or is_last):
+            is_sound = self._record_validation()
+            self._log()
+            self._validating_s += self._clock_s() - self._history.seconds
+        return self._processes.broadcast(is_sound)
+
+    def _record_validation(self) -> bool:
+        """Validate the EMA, and keep it if it is the best so far. Returns False if the loss has exploded."""
+        history = self._history
+        scores = self._validate(history.step)
+        self._status = f"validation loss {scores.loss:.4g}"
+        history.loss_sum = float(self._loss_sum)
+        self._loss_sum.zero_()
+        if not (history.training_loss < _EXPLODED_LOSS and math.isfinite(scores.loss)):
+            return False
+        history.entries.append(Entry(seconds=history.seconds, training_loss=history.training_loss, validation=scores))
+        if history.best is scores:
+            self._state.keep_as_best()
+        return True
+
+    def _is_checkpoint_due(self, before: float, after: float) -> bool:
+        unsaved_s = self._history.seconds - self._saved_at_s
+        if after < 1 and _passes_mark(before, after, _CHECKPOINTS):
+            # Work that is quicker to do again than to write is not worth writing.
+            parameters = sum(parameter.numel() for parameter in self._state.parameters)
+            return unsaved_s > checkpoint_bytes(parameters) / _DISK_BYTES_PER_S
+        return unsaved_s > _CHECKPOINT_EVERY_S
+
+    def _checkpoint(self) -> None:
+        self._history.loss_sum = float(self._loss_sum)
+        self._saved_at_s, paused = self._history.seconds, time.monotonic()
+        if self._processes.is_rank_zero:
+            self._save()
+        self._processes.broadcast(None)  # torchrun would kill rank 0 if the others left while it wrote
+        self._clock_start += time.monotonic() - paused
 
 
-def _passes_mark(before: float, share: float, marks: int) -> bool:
-    return int(share * marks) > int(before * marks)
-
-
-def _is_checkpoint_due(before: float, share: float, unsaved_s: float, state: TrainingState) -> bool:
-    if share < 1 and _passes_mark(before, share, _CHECKPOINTS):
-        # Work that is quicker to do again than to write is not worth writing.
-        return unsaved_s > checkpoint_bytes(sum(p.numel() for p in state.model.parameters())) / _DISK_BYTES_PER_S
-    return unsaved_s > _CHECKPOINT_EVERY_S
-
-
-def validate(model: Forecaster, samples: Samples, places: Places, step: int) -> Validation:
-    grid, squares = samples.grid, []
-    for block in blocks(len(samples), max(1, points_at_once(model.device) // grid.size)):
-        batch = samples.batch(samples.windows[block], model.device)
-        truth = batch.truth.unflatten(2, grid.shape).cpu().numpy()
-        forecast = decode(model, encode(model, batch.states), places).reshape(truth.shape)
-        current = samples.targets(samples.windows[block, 1])
-        persistence = regrid(current, model.task.grid, grid, are_vectors=samples.data.manifest.vector_targets)
-        errors = [grid.mean_square(values - truth) for values in (forecast, persistence)]
-        squares.append([*errors, errors[0] / model.output_scale(batch.seconds)[..., 0].cpu().double().numpy() ** 2])
-    ours, persisted, losses = np.concatenate(squares, 1).mean(1)
-    return Validation(
-        step=step,
-        windows=len(samples),
-        loss=float(losses.mean()),
-        rmse=dict(zip(model.task.targets, np.sqrt(ours).tolist(), strict=True)),
-        persistence_rmse=dict(zip(model.task.targets, np.sqrt(persisted).tolist(), strict=True)),
-    )
-
-
-def _record(state: TrainingState, scores: Validation) -> bool:
-    """Whether the loss is still sound."""
-    history = state.history
-    if not (history.training_loss < _EXPLODED and math.isfinite(scores.loss)):
-        return False
-    history.entries.append(Entry(seconds=history.seconds, training_loss=history.training_loss, validation=scores))
-    if history.best is scores:
-        state.keep_as_best()
-    return True
+def _passes_mark(before: float, after: float, marks: int) -> bool:
+    """Whether a step from one share of the budget to another passes one of so many even marks."""
+    return int(after * marks) > int(before * marks)
 
 
 @contextmanager

@@ -3,14 +3,16 @@
 from datetime import timedelta
 from pathlib import Path
 
-from dco_cli.config import Settings
+from dco_cli.config import Options
 from dco_cli.errors import DcoError, listing
 from dco_cli.storage.manifests import RunManifest
 from dco_cli.storage.workspace import MANIFEST, Location, Workspace
 from dco_cli.times import format_leads
+from dco_cli.training.options import differences
 
 
 def resumable_name(space: Workspace, name: str | None) -> str:
+    """`name` if there is such a run, finished or not. With no name, that of the newest unfinished run."""
     unfinished = space.runs.unfinished()
     if name is None and unfinished:
         return unfinished[-1]
@@ -25,18 +27,14 @@ def resumable_name(space: Workspace, name: str | None) -> str:
 def require_unchanged(
     name: str,
     run: RunManifest,
-    chosen: Settings,
+    options: Options,
     leads: list[timedelta] | None,
     truth: Location | None,
     init: Location | None,
 ) -> None:
-    held = run.config.model_dump()
-    changes = [
-        f"{key} = {held[section][key]}, not {value}"
-        for section, values in chosen.items()
-        for key, value in values.items()
-        if value is not None and value != held[section][key]
-    ]
+    """Refuse to resume a run with other settings than it was started with."""
+    changes = differences(options.model.model_dump(), run.config.model.model_dump())
+    changes += differences(options.training.model_dump(), run.config.training.model_dump())
     if leads not in (None, run.leads):
         changes.append(f"a lead of {format_leads(run.leads)}")
     if truth and not run.truth:

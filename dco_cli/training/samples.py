@@ -1,4 +1,4 @@
-"""The one crossing from stored arrays to training tensors."""
+"""The one crossing from stored arrays to a `Batch`."""
 
 from collections.abc import Sequence
 from datetime import timedelta
@@ -10,24 +10,22 @@ from torch import Tensor
 
 from dco_cli.data.dataset import DataSet
 from dco_cli.data.splits import Split
-from dco_cli.data.truth import truth_positions
-from dco_cli.data.windows import find_windows, spread
+from dco_cli.data.truth import TruthSource
+from dco_cli.data.windows import Windows, find_windows, spread
 from dco_cli.emd.cache import open_cache
+from dco_cli.evaluation.sums import area_weights
 from dco_cli.geometry.blocks import block_length, blocks
-from dco_cli.models.task import States
+from dco_cli.models.batch import Batch, State, Truth
 
-_CARD_SHARE = 0.6  # of a card's free memory; the rest is for the model
+_GPU_SHARE = 0.6  # of a GPU's free memory; the rest is for the model
 
 
-class Batch(NamedTuple):
+class _Tensors(NamedTuple):
+    """Each starts with the axes of the positions that it was read at."""
+
     fields: Tensor
     imfs: Tensor
-    seconds: Tensor
-    truth: Tensor  # (batch, targets, points)
-
-    @property
-    def states(self) -> States:
-        return States(self.fields, self.imfs, self.seconds)
+    targets: Tensor  # on the truth's grid
 
 
 class Samples:
@@ -42,74 +40,91 @@ class Samples:
         imfs: int,
         most: int | None = None,
     ) -> None:
-        self.data, self.truth, self.grid = data, truth, (truth or data).grid
-        self.seconds = data.times.astype(np.int64).astype(float)
-        found = [data.windows(split, lead) for lead in leads]
-        self.by_lead = [spread(windows, -(-most // len(leads))) if most else windows for windows in found]
-        self.windows = np.concatenate(self.by_lead)
-        truth_positions(data, truth or data, self.windows)
-        # The same with time running backwards.
-        period, step = data.period(split), data.manifest.step
-        backwards = np.concatenate([find_windows(data.times[period], -step, -lead) for lead in leads]) + period.start
-        self.reversed_windows = backwards[np.isin(data.times[backwards[:, 2]], (truth or data).times)]
+        """The targets come from `truth`, or else from `data` itself. `most` thins the windows of all leads together."""
+        self.data, self.truth = data, truth or data
+        self.time_s = data.times.astype(np.int64).astype(float)
 
-        self._in_truth = np.searchsorted((truth or data).times, data.times)
-        self._inputs, self._imf_count = len(data.manifest.changing_inputs), imfs
-        self._targets, self._true_targets = (
-            held.manifest.columns(data.manifest.targets) for held in (data, truth or data)
-        )
+        self.windows_by_lead = [data.windows(split, lead) for lead in leads]
+        if most:
+            self.windows_by_lead = [spread(windows, -(-most // len(leads))) for windows in self.windows_by_lead]
+        self.windows = Windows.concatenate(self.windows_by_lead)
+        TruthSource.of(self.truth).require_fit(data, self.windows)
+        step, period = data.manifest.step, data.period(split)
+        backwards = Windows.concatenate(find_windows(data.times, -step, -lead, period) for lead in leads)
+        self.reversed_windows = backwards[np.isin(data.times[backwards.targets], self.truth.times)]
+
+        self._input_count, self._imf_count = len(data.manifest.changing_inputs), imfs
+        self._target_columns = data.manifest.columns(data.manifest.targets)
+        self._truth_columns = self.truth.manifest.columns(data.manifest.targets)
+        self._truth_positions = np.searchsorted(self.truth.times, data.times)
         self._states, self._imfs = open_cache(data, imfs)
-        self._truth = open_cache(truth, 0)[0] if truth else self._states
-        self._on_card: list[Tensor] = []
+        self._truth_states = open_cache(truth, 0)[0] if truth else self._states
+        self._weights = torch.tensor(area_weights(self.truth.grid), dtype=torch.float32)
+        self._on_gpu: _Tensors | None = None
 
     def __len__(self) -> int:
         return len(self.windows)
 
     def states(self, positions: np.ndarray) -> np.ndarray:
-        """(*positions.shape, changing channels, rows, columns)"""
+        """Every changing channel at these positions in time: (*positions.shape, channel, row, column)."""
         return self._states.read(positions)
 
-    def targets(self, positions: np.ndarray) -> np.ndarray:
-        return self.states(positions)[..., self._targets, :, :]
+    def coarse_targets(self, positions: np.ndarray) -> np.ndarray:
+        """The target channels alone, on the data's grid."""
+        return self.states(positions)[..., self._target_columns, :, :]
 
     def true_targets(self, positions: np.ndarray) -> np.ndarray:
         """The same on the truth's grid."""
-        return self._truth.read(self._in_truth[positions])[..., self._true_targets, :, :]
+        return self._truth_states.read(self._truth_positions[positions])[..., self._truth_columns, :, :]
 
-    def _read(self, inputs: np.ndarray, answers: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        fields = self.states(inputs)[..., : self._inputs, :, :]
-        imfs = self._imfs.read(inputs) if self._imf_count else fields[..., None, :, :]
-        return fields, imfs[..., : self._imf_count, :, :], self.true_targets(answers)
+    def _read(self, input_positions: np.ndarray, target_positions: np.ndarray) -> _Tensors:
+        fields = self.states(input_positions)[..., : self._input_count, :, :]
+        imfs = self._imfs.read(input_positions) if self._imf_count else fields[..., None, :, :]
+        arrays = fields, imfs[..., : self._imf_count, :, :], self.true_targets(target_positions)
+        return _Tensors(*map(torch.from_numpy, arrays))
 
     def keep_on(self, device: torch.device) -> bool:
-        """Copy the training period to a card, if it fits there."""
-        if self._on_card or device.type != "cuda":
-            return bool(self._on_card)
-        count, answers = self.windows.max() + 1, np.r_[self.windows[:, 2], self.reversed_windows[:, 2]]
-        sample = self._read(answers[:1], answers[:1])
-        needed_bytes = count * sum(array.nbytes for array in sample)
-        if needed_bytes > _CARD_SHARE * torch.cuda.mem_get_info(device)[0]:
+        """Copy the whole period to a GPU, if it fits there. Returns whether it is there."""
+        if self._on_gpu or device.type != "cuda":
+            return bool(self._on_gpu)
+        both_ways = Windows.concatenate([self.windows, self.reversed_windows])
+        count, targets = both_ways.positions.max() + 1, both_ways.targets
+        one_time = self._read(targets[:1], targets[:1])
+        if count * sum(tensor.nbytes for tensor in one_time) > _GPU_SHARE * torch.cuda.mem_get_info(device)[0]:
             return False
-        count = max(count, self.reversed_windows.max(initial=0) + 1)
-        held = [torch.from_numpy(array).new_empty(count, *array.shape[1:], device=device) for array in sample]
-        for block in blocks(count, block_length(2 * self._inputs, self.grid)):
+        kept = _Tensors(*(tensor.new_empty(count, *tensor.shape[1:], device=device) for tensor in one_time))
+        for block in blocks(count, block_length(2 * self._input_count, self.truth.grid)):
             positions = np.arange(count)[block]
-            arrays = self._read(positions, np.where(np.isin(positions, answers), positions, answers[0]))
-            for tensor, array in zip(held, arrays, strict=True):
-                tensor[block] = torch.from_numpy(array)
-        self._on_card = held
+            # The truth may lack a time that is no window's target. Any other stands in for it.
+            read = self._read(positions, np.where(np.isin(positions, targets), positions, targets[0]))
+            for whole, part in zip(kept, read, strict=True):
+                whole[block] = part
+        self._on_gpu, self._weights = kept, self._weights.to(device)
         return True
 
-    def batch(self, windows: np.ndarray, device: torch.device) -> Batch:
-        if self._on_card:
-            at = _sent(windows, device)
-            fields, imfs, truth = self._on_card[0][at[:, :2]], self._on_card[1][at[:, :2]], self._on_card[2][at[:, 2]]
+    def batch(self, windows: Windows, device: torch.device) -> Batch:
+        """These windows on `device`, each with one member and one lead."""
+        if self._on_gpu:
+            at_inputs, at_targets = (_sent(torch.tensor(at), device) for at in (windows.inputs, windows.targets))
+            fields, imfs = self._on_gpu.fields[at_inputs], self._on_gpu.imfs[at_inputs]
+            targets = self._on_gpu.targets[at_targets]
         else:
-            fields, imfs, truth = (_sent(array, device) for array in self._read(windows[:, :2], windows[:, 2]))
-        return Batch(fields, imfs, _sent(self.seconds[windows], device), truth.flatten(2))
+            fields, imfs, targets = (_sent(tensor, device) for tensor in self._read(windows.inputs, windows.targets))
+        time_s = _sent(torch.from_numpy(self.time_s[windows.positions]), device)
+        # Splitting the axis of the two states leaves one of length 1, which is that of the members.
+        previous_time_s, current_time_s, valid_time_s = time_s.split(1, 1)
+        previous_fields, current_fields = fields.split(1, 1)
+        previous_imfs, current_imfs = imfs.split(1, 1)
+        return Batch(
+            previous=State(previous_fields, previous_imfs, previous_time_s),
+            current=State(current_fields, current_imfs, current_time_s),
+            valid_time_s=valid_time_s,
+            truth=Truth(targets.flatten(2)[:, None], _sent(self._weights, device)),
+        )
 
 
-def _sent(array: np.ndarray, device: torch.device) -> Tensor:
-    """From pinned memory, so that nothing waits for the copy."""
-    tensor = torch.from_numpy(array)
-    return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor
+def _sent(tensor: Tensor, device: torch.device) -> Tensor:
+    """To a GPU it goes from pinned memory, so that nothing waits for the copy."""
+    if device.type == "cuda" and not tensor.is_cuda:
+        return tensor.pin_memory().to(device, non_blocking=True)
+    return tensor

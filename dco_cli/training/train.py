@@ -1,34 +1,42 @@
 """From a data set to a finished run."""
 
-from collections.abc import Mapping
 from datetime import timedelta
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
-import numpy as np
 import torch
 
-from dco_cli.config import Settings, checked, merged
+from dco_cli.config import Options
 from dco_cli.data.dataset import DataSet
-from dco_cli.data.truth import Truth
-from dco_cli.emd import SIFTS
+from dco_cli.data.truth import TruthSource
+from dco_cli.data.windows import Windows
 from dco_cli.errors import DcoError
 from dco_cli.extras import require_extra
-from dco_cli.models.forecaster import count_parameters
+from dco_cli.models.parameters import count_parameters
 from dco_cli.progress import log
 from dco_cli.storage.disk import WriteError
 from dco_cli.storage.manifests import RunManifest
 from dco_cli.storage.staging import discard, move_into_place
 from dco_cli.storage.workspace import Location, Workspace
 from dco_cli.times import Leads, format_duration, parse_leads
-from dco_cli.training.channels import model_spec, training_weather
 from dco_cli.training.checkpoints import CHECKPOINT
-from dco_cli.training.inheritance import inherited_settings
-from dco_cli.training.job import Job
-from dco_cli.training.options import read_settings
+from dco_cli.training.defaults import resolve_config
+from dco_cli.training.distributed import Processes
+from dco_cli.training.finetune import with_parents_network
+from dco_cli.training.job import TrainingJob
+from dco_cli.training.new_spec import resolve_spec
+from dco_cli.training.options import ConfigSource, read_options, with_command_options
 from dco_cli.training.resuming import require_unchanged, resumable_name
-from dco_cli.training.settings import complete
-from dco_cli.training.team import Team
+from dco_cli.training.seen_weather import training_weather
+
+
+class _Plan(NamedTuple):
+    """A run that is yet to be trained, or to be finished."""
+
+    manifest: RunManifest
+    data: DataSet
+    truth: DataSet | None
+    parent: Path | None = None  # the run to start from
 
 
 def train(
@@ -42,7 +50,7 @@ def train(
     minutes: float | None = None,
     seed: int | None = None,
     device: str = "auto",
-    config: Location | Mapping[str, Mapping[str, Any]] | None = None,
+    config: ConfigSource | None = None,
     truth: Location | None = None,
     init: Location | None = None,
     resume: bool = False,
@@ -50,108 +58,158 @@ def train(
     tensorboard: bool = False,
     workdir: Location | None = None,
 ) -> Path:
-    """Fit one operator, and return the run's folder. The arguments are the options of `dco train`.
+    """Train one operator, keep the weights that validate best, and return the run's folder.
 
-    `config` is a TOML file or a mapping of the same form. The named arguments win over it.
+    Args:
+        data: A data set's name or folder. Default: the newest.
+        model: The operator's name. Default: dco.
+        lead: How far ahead to forecast: one lead time or several. Default: one step of the data.
+        name: What to call the run. Default: a name made from the data set, the model and the leads.
+        preset: "default", or "paper" for the paper's text taken literally.
+        steps: A budget in steps. Default: one that suits the data and the device.
+        minutes: A budget in minutes. With `steps`, the first to run out ends the run.
+        seed: With a budget in steps, it fixes the result on a CPU. Default: 0.
+        device: "auto", "cpu", "cuda" or "cuda:N".
+        config: A TOML file, or a mapping of the same form. The other arguments win over it.
+        truth: A finer data set of the same times, to learn from.
+        init: A run whose weights to start from.
+        resume: Go on with the run called `name`, or else with the newest unfinished one.
+        overwrite: Replace a run that has this name.
+        tensorboard: Log for TensorBoard too, beside the CSV.
+        workdir: The work folder. Default: `DCO_WORKDIR`, or `./dco-work`.
     """
-    options: Settings = {
-        "model": {"name": model, "preset": preset},
-        "training": {"steps": steps, "minutes": minutes, "seed": seed},
-    }
-    given = {section: {k: v for k, v in held.items() if v is not None} for section, held in options.items()}
-    from_file = read_settings(config)
-    if steps or minutes:
-        from_file["training"] = from_file.get("training", {}) | {"steps": None, "minutes": None}
-    chosen = merged(checked(merged(from_file, given), "The command").model_dump(exclude_unset=True))
+    options = read_options(config)
+    options = with_command_options(options, model=model, preset=preset, steps=steps, minutes=minutes, seed=seed)
     leads = None if lead is None else parse_leads(lead)
     if tensorboard:
         require_extra("tensorboard", "--tensorboard")
-    team, space, parent = Team.join(device), Workspace(workdir), None
-    if not team.is_leader:
-        return _follow(team)
+    processes, space = Processes.join(device), Workspace(workdir)
+    if not processes.is_rank_zero:
+        return _follow_rank_zero(processes)
+
     if resume:
         name = resumable_name(space, name)
-        finished = name not in space.runs.unfinished()
-        manifest = RunManifest.load(space.runs.path(name) if finished else space.runs.partial(name))
-        dataset = DataSet.matching(manifest.data, data, workdir, manifest.data_name)
-        fine = DataSet.matching(manifest.truth, truth, workdir, str(manifest.truth_name)) if manifest.truth else None
-        require_unchanged(name, manifest, chosen, leads, truth, init)
-        if finished:
+        is_finished = name not in space.runs.unfinished()
+        plan = _stored_plan(space.runs.path(name) if is_finished else space.runs.partial(name), data, truth, space)
+        require_unchanged(name, plan.manifest, options, leads, truth, init)
+        if is_finished:
             log.info(f"The run {name} is already finished.")
-            return team.from_leader(space.runs.path(name))
+            return processes.broadcast(space.runs.path(name))
     else:
-        dataset = DataSet.find(data, workdir)
-        fine = None if truth is None else DataSet.find(truth, workdir)
-        if init is not None:
-            parent = space.runs.find(init).resolve()
-            chosen = inherited_settings(RunManifest.load(parent), parent.name, chosen)
-        manifest = new_manifest(dataset, fine, leads or [dataset.manifest.step], chosen, parent, team)
+        plan = _new_plan(options, data, truth, init, leads, space, processes)
 
-    claim = space.runs.claim(name, resume or overwrite) if name else space.runs.claim_free(_stem(manifest))
+    claim = space.runs.claim(name, resume or overwrite) if name else space.runs.claim_free(_default_name(plan.manifest))
     with claim as name:
-        folder, board = space.runs.partial(name), space.tensorboard / name if tensorboard else None
-        if resume and not folder.exists():
-            raise DcoError(f"Another command has just finished the run '{name}'.")
-        if folder.exists() and not (resume or overwrite):
-            raise DcoError(
-                f"The run '{name}' was started before. Go on with --resume, or start again with --overwrite."
-            )
-        if not resume and (space.tensorboard / name).exists():
-            discard(space.tensorboard / name)  # the curves of a run that this one replaces
-        job = Job(name, folder, manifest, dataset.path, fine.path if fine else None, parent, resume, board)
-        _work(team.from_leader(job), team)
-        move_into_place(folder, space.runs.path(name))
+        _make_way(space, name, resume, overwrite)
+        job = TrainingJob(
+            name=name,
+            folder=space.runs.partial(name),
+            manifest=plan.manifest,
+            data=plan.data.path,
+            truth=plan.truth.path if plan.truth else None,
+            parent=plan.parent,
+            resume=resume,
+            tensorboard=space.tensorboard / name if tensorboard else None,
+        )
+        _carry_out(processes.broadcast(job), processes)
+        move_into_place(job.folder, space.runs.path(name))
         (space.runs.path(name) / CHECKPOINT).unlink(missing_ok=True)
-    return team.from_leader(space.runs.path(name))
+    return processes.broadcast(space.runs.path(name))
 
 
-def _follow(team: Team) -> Path:
-    """The leader sends the job, unless it is done already, and then the finished run's folder."""
-    while isinstance(order := team.from_leader(Path()), Job):
-        _work(order, team)
-    return order
+def _stored_plan(folder: Path, data: Location | None, truth: Location | None, space: Workspace) -> _Plan:
+    """A run that was started before, with the very data that it was started on."""
+    manifest = RunManifest.load(folder)
+    dataset = DataSet.matching(manifest.data, data, space.root, manifest.data_name)
+    finer = DataSet.matching(manifest.truth, truth, space.root, str(manifest.truth_name)) if manifest.truth else None
+    return _Plan(manifest, dataset, finer)
 
 
-def _work(job: Job, team: Team) -> None:
+def _new_plan(
+    options: Options,
+    data: Location | None,
+    truth: Location | None,
+    init: Location | None,
+    leads: list[timedelta] | None,
+    space: Workspace,
+    processes: Processes,
+) -> _Plan:
+    dataset = DataSet.find(data, space.root)
+    finer = None if truth is None else DataSet.find(truth, space.root)
+    parent = None if init is None else space.runs.find(init).resolve()
+    manifest = new_manifest(dataset, finer, leads or [dataset.manifest.step], options, parent, processes)
+    return _Plan(manifest, dataset, finer, parent)
+
+
+def new_manifest(
+    data: DataSet,
+    truth: DataSet | None,
+    leads: list[timedelta],
+    options: Options,
+    parent: Path | None,
+    processes: Processes,
+) -> RunManifest:
+    """Describe a new run: the user's options become its config, and that its spec."""
+    init_periods = []
+    if parent:
+        earlier = RunManifest.load(parent)
+        options = with_parents_network(options, earlier, parent.name)
+        init_periods = [*earlier.init_periods, (earlier.data.start, earlier.data.test_from)]
+    training, validation = ([data.windows(split, lead) for lead in leads] for split in ("train", "val"))
+    if truth:
+        TruthSource.of(truth).require_fit(data, Windows.concatenate(training + validation), to_learn=True)
+
+    truth_manifest = truth.manifest if truth else None
+    config = resolve_config(options, data, len(training[0]), truth is not None, processes)
+    weather = training_weather(data)
+    spec = resolve_spec(config.model, data.manifest, truth_manifest, leads, weather.ranges)
+    return RunManifest(
+        data_name=data.name,
+        data=data.manifest,
+        truth_name=truth.name if truth else None,
+        truth=truth_manifest,
+        init=parent.name if parent else None,
+        init_periods=init_periods,
+        config=config,
+        spec=spec,
+        training_weather=weather,
+        device=processes.device.type,
+        parameters=count_parameters(spec),
+    )
+
+
+def _default_name(run: RunManifest) -> str:
+    first_and_last_lead = dict.fromkeys(format_duration(run.leads[index]) for index in (0, -1))
+    words = [run.data_name, run.config.model.name, run.config.model.preset, *first_and_last_lead]
+    return "-".join(word for word in words if word != "default")
+
+
+def _make_way(space: Workspace, name: str, resume: bool, overwrite: bool) -> None:
+    """With the name claimed: refuse what would lose an unfinished run, and clear what a replaced run leaves."""
+    is_started = space.runs.partial(name).exists()
+    if resume and not is_started:
+        raise DcoError(f"Another command has just finished the run '{name}'.")
+    if is_started and not (resume or overwrite):
+        raise DcoError(f"The run '{name}' was started before. Go on with --resume, or start again with --overwrite.")
+    if not resume and (space.tensorboard / name).exists():
+        discard(space.tensorboard / name)
+
+
+def _follow_rank_zero(processes: Processes) -> Path:
+    """Rank 0 sends the job, unless the run is finished already, and then the finished run's folder."""
+    while isinstance(message := processes.broadcast(Path()), TrainingJob):
+        _carry_out(message, processes)
+    return message
+
+
+def _carry_out(job: TrainingJob, processes: Processes) -> None:
+    device = processes.device
     try:
-        with torch.cuda.device(team.device if team.device.type == "cuda" else -1):
-            job.carry_out(team)
+        with torch.cuda.device(device if device.type == "cuda" else -1):
+            job.carry_out(processes)
     except (KeyboardInterrupt, OSError, WriteError):
         if (job.folder / CHECKPOINT).exists():
             log.warning(f"Stopped, with a checkpoint from which {job.name} can be resumed.")
         raise
     except torch.OutOfMemoryError:
-        raise DcoError(f"{team.device} ran out of memory. Lower batch_size or width in a --config file.") from None
-
-
-def _stem(run: RunManifest) -> str:
-    ends = dict.fromkeys(format_duration(run.leads[index]) for index in (0, -1))
-    words = [run.data_name, run.config.model.name, run.config.model.preset, *ends]
-    return "-".join(word for word in words if word != "default")
-
-
-def new_manifest(
-    data: DataSet, truth: DataSet | None, leads: list[timedelta], chosen: Settings, parent: Path | None, team: Team
-) -> RunManifest:
-    training, validation = ([data.windows(split, lead) for lead in leads] for split in ("train", "val"))
-    if truth:
-        Truth.of(truth).require_fit(data, np.concatenate(training + validation), to_learn=True)
-    earlier = RunManifest.load(parent) if parent else None
-    config = complete(chosen, data, len(training[0]), truth is not None, team)
-    weather = training_weather(data)
-    manifest = RunManifest(
-        data_name=data.name,
-        data=data.manifest,
-        truth_name=truth.name if truth else None,
-        truth=truth.manifest if truth else None,
-        leads=leads,
-        init=parent.name if parent else None,
-        init_periods=[*earlier.init_periods, (earlier.data.start, earlier.data.test_from)] if earlier else [],
-        config=config,
-        spec=model_spec(data.manifest.changing, data.manifest.static, weather.ranges),
-        training_weather=weather,
-        sifts=SIFTS,
-        device=team.device.type,
-    )
-    parameters = count_parameters(manifest)
-    return manifest.model_copy(update={"parameters": parameters})
+        raise DcoError(f"{device} ran out of memory. Lower batch_size or width in a --config file.") from None

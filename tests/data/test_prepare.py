@@ -83,14 +83,14 @@ def test_later_data_changes_the_fingerprint_and_no_statistic():
 def test_windows_are_all_the_complete_triples_whatever_the_gaps(steps, lead):
     held = np.array(sorted(steps))
     times = np.datetime64("2020-01-01", "s") + held * np.timedelta64(6, "h")
-    found = held[find_windows(times, timedelta(hours=6), timedelta(hours=6 * lead))]
+    found = held[find_windows(times, timedelta(hours=6), timedelta(hours=6 * lead)).positions]
     assert found.tolist() == [[n - 1, n, n + lead] for n in held if {n - 1, n + lead} <= steps]
 
 
 def test_no_window_crosses_a_split():
     data = prepared(weather())
     for split, (first, last) in {"train": (0, 41), "val": (42, 47), "test": (48, 59)}.items():
-        windows = data.windows(split, timedelta(hours=12))
+        windows = data.windows(split, timedelta(hours=12)).positions
         assert (windows.min(), windows.max()) == (first, last)
 
 

@@ -12,10 +12,10 @@ from scipy.spatial.distance import cosine
 import dco_cli
 from dco_cli import DcoError
 from dco_cli.data.dataset import DataSet
-from dco_cli.evaluation.baselines import LocalRegression
 from dco_cli.evaluation.bootstrap import rmse_difference
 from dco_cli.evaluation.climatology import Climatology
-from dco_cli.evaluation.scorer import Scorer
+from dco_cli.evaluation.regression import LocalRegression
+from dco_cli.evaluation.verification import Verification
 from dco_cli.geometry.grid import Grid
 from tests.conftest import SMALL
 from tests.training.helpers import train
@@ -103,8 +103,8 @@ def test_the_linear_baseline_recovers_a_shift_across_the_date_line():
         first = 0.9 * np.roll(first, 2, 1) + 0.1 * noise[index]
         fields.t850[index] = 275 + 10 * first
     data, lead = DataSet(dco_cli.prepare(fields, scale="native")), timedelta(hours=6)
-    times, values, windows = next(data.window_blocks(["t850"], data.windows("test", lead)))
-    errors = LocalRegression(data, lead)(times, values, windows) - values[windows[:, 2]]
+    block = next(data.window_blocks(["t850"], data.windows("test", lead)))
+    errors = LocalRegression(data, lead)(block) - block.fields[block.windows.targets]
     assert errors.std() == pytest.approx(1, rel=0.06)  # the noise alone is left
 
 
@@ -113,8 +113,8 @@ def test_the_linear_baseline_stays_sound_on_many_collinear_inputs():
     for index in range(30):
         fields[f"mix{index}x"] = (fields.z500 / 800 + np.sin(index) * fields.t850).drop_attrs()
     data, lead = DataSet(dco_cli.prepare(fields, scale="native", targets="z500,t850")), timedelta(hours=12)
-    terms = Scorer(data, data, "test", [lead]).baseline_terms(lead)
-    assert (terms["linear regression"][..., 0].mean(0) < 0.01 * terms["persistence"][..., 0].mean(0)).all()
+    sums = Verification(data, data, "test", [lead]).baseline_sums(lead)
+    assert (sums["linear regression"].rmse < 0.1 * sums["persistence"].rmse).all()
 
 
 def test_fine_scores_stand_beside_interpolation_of_the_coarse_forecast(home, run):

@@ -1,5 +1,6 @@
 """Past each stated limit, in a process that may grow by little: a refusal must come before the work."""
 
+import json
 import os
 import resource
 import shutil
@@ -67,10 +68,9 @@ def test_input_past_a_limit_is_refused_within_a_cap_on_memory(home, line, make, 
 def test_a_run_that_claims_a_huge_network_is_refused_and_a_true_one_fits_the_same_cap(run):
     succeed(f"forecast {run}/input.nc --run {run} --device cpu", cap)
     shutil.copytree(run, "theirs")
-    text = (
-        (run / "manifest.json").read_text().replace('"width": 16', '"width": 4096').replace('"depth": 2', '"depth": 64')
-    )
-    Path("theirs/manifest.json").write_text(text)
+    manifest = json.loads((run / "manifest.json").read_text())
+    manifest["spec"]["operator"]["arguments"] |= {"width": 4096, "depth": 64, "blocks": ["wide"] * 64}
+    Path("theirs/manifest.json").write_text(json.dumps(manifest))
     assert_refused(Command(f"forecast {run}/input.nc --run theirs", cap).finish(), "not this run's")
 
 

@@ -8,7 +8,7 @@ import xarray as xr
 import dco_cli
 from dco_cli import DcoError
 from dco_cli.geometry.grid import Grid
-from dco_cli.stepping import route
+from dco_cli.models.schedule import Pass, plan_rollout
 from dco_cli.storage.manifests import RunManifest
 from dco_cli.times import parse_leads
 from tests.conftest import SMALL
@@ -64,9 +64,9 @@ def test_a_leads_forecast_does_not_depend_on_which_others_are_asked_for(several)
     xr.testing.assert_allclose(whole.sel(prediction_timedelta=one.prediction_timedelta), one)
 
 
-def test_the_route_takes_the_fewest_hops_and_only_the_times_that_it_needs(several):
-    run = RunManifest.load(several).model_copy(update={"leads": hours(6, 18, 24)})
-    assert route(run, "", hours(48)) == dict(zip(hours(18, 24, 48), hours(0, 0, 24), strict=True))
+def test_a_rollout_takes_the_fewest_passes_and_only_the_times_that_it_needs(several):
+    task = RunManifest.load(several).spec.task.model_copy(update={"leads": hours(6, 18, 24)})
+    assert plan_rollout(task, hours(48), "") == [Pass(0, 3, None), Pass(0, 4, None), Pass(4, 8, lead_index=0)]
 
 
 def test_a_lead_that_cannot_be_reached_is_refused_with_the_reason(several, run):

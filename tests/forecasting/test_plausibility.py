@@ -24,7 +24,7 @@ def drifting():
     weights = load_file(run / "weights.safetensors")
     weights["operator.networks.0.head.weight"][:] = 0
     weights["operator.networks.0.head.bias"][-2:] = 1
-    weights["output_scales"][0, :, 0] = weights["output_scales"].new_tensor([0, 8])
+    weights["normalisation.output_scales"][0, :, 0] = weights["normalisation.output_scales"].new_tensor([0, 8])
     save_file(weights, run / "weights.safetensors")
     return run
 

@@ -4,11 +4,11 @@ import torch
 from scipy.interpolate import BSpline
 
 from dco_cli.geometry.grid import Grid
-from dco_cli.models.coupling import couple_all, couple_near
-from dco_cli.models.location import RbfFeatures, grid_units
+from dco_cli.models.diurnal import sun_height
+from dco_cli.models.halo import Halo
+from dco_cli.models.operators.coupling import couple_all, couple_near
+from dco_cli.models.operators.location import RbfFeatures, grid_units
 from dco_cli.models.queries import Queries
-from dco_cli.models.sphere import Halo
-from dco_cli.models.sun import sun_height
 from dco_cli.training.step import weighted_mse
 from tests.weather import GLOBE
 

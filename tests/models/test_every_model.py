@@ -10,13 +10,15 @@ import torch
 
 import dco_cli
 from dco_cli.data.dataset import DataSet
-from dco_cli.models.registry import MODELS
+from dco_cli.models.operators.registry import BUILT_IN
+from dco_cli.models.rollout import rollout
 from dco_cli.runs import Run
 from dco_cli.study.plan import plan_parts
 from dco_cli.training.samples import Samples
-from tests.weather import GLOBE, weather
+from tests.training.helpers import step_inputs
+from tests.weather import weather
 
-PARTS = plan_parts(["table3", "table5", "figure1"], list(MODELS), ["paper", "default"], [timedelta(hours=6)])
+PARTS = plan_parts(["table3", "table5", "figure1"], list(BUILT_IN), ["paper", "default"], [timedelta(hours=6)])
 VARIANTS = {variant.key: variant for part in PARTS for variant in part.variants}
 
 
@@ -59,7 +61,7 @@ def test_it_fits_the_travelling_of_waves(trained):
 
 def test_every_parameter_gets_a_gradient(trained, folder):
     model, batch = trained.model, first_batch(trained, folder)
-    (model(batch.states, model.queries(*GLOBE.points())) - batch.truth).square().mean().backward()
+    (rollout(model, batch, model.state_points())[:, 0] - batch.truth.targets).square().mean().backward()
     assert [name for name, p in model.named_parameters() if p.grad is None or not p.grad.any()] == []
 
 
@@ -82,10 +84,10 @@ def test_a_copy_of_the_run_alone_scores_as_it_did_in_training(trained, folder):
 
 def test_in_the_paper_preset_keys_see_only_the_current_state_and_values_only_the_previous(folder):
     run = Run(dco_cli.train(preset="paper", steps=2, workdir=folder), "cpu")
-    states = first_batch(run, folder).states
-    before = run.model.encode(states).latents[0][0]
-    for changed, expected in ((0, [True, False]), (1, [False, True])):
-        fields = states.fields.clone()
-        fields[:, changed] += 100
-        after = run.model.encode(states._replace(fields=fields)).latents[0][0]
-        assert [torch.equal(old, new) for old, new in zip(before, after, strict=True)] == expected
+    model, inputs = run.model, step_inputs(first_batch(run, folder))
+    keys_and_values = model.operator.encode(model.features(inputs, model.normalisation))
+    for changed, expected in (("previous", [True, False]), ("current", [False, True])):
+        state = getattr(inputs, changed)
+        warmer = inputs._replace(**{changed: state._replace(fields=state.fields + 100)})
+        after = model.operator.encode(model.features(warmer, model.normalisation))
+        assert [torch.equal(old, new) for old, new in zip(keys_and_values, after, strict=True)] == expected

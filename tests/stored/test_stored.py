@@ -12,10 +12,12 @@ import xarray as xr
 import dco_cli
 from dco_cli import variables
 from dco_cli.data.dataset import DataSet
+from dco_cli.models.operators.registry import operator_class
 from dco_cli.runs import Run
 from dco_cli.storage.manifests import RunManifest
+from dco_cli.training.new_spec import resolve_spec
 from dco_cli.variables import Quantity
-from tests.stored.make_golden_1 import STUDY
+from tests.stored.make_golden_1 import FEW_SLOTS, NARROW, STUDY
 from tests.training.helpers import train
 from tests.weather import weather
 
@@ -23,6 +25,7 @@ HERE = Path(__file__).parent
 GOLDEN = HERE / "golden-1"
 OPTIONS = json.loads((GOLDEN / "forecasts/options.json").read_text())
 LAST_RING_DEG = 78.75
+PAPER = {"preset": "paper"}
 FINISHED = [name for name in OPTIONS if name != "unfinished"]
 
 
@@ -95,9 +98,30 @@ def test_a_stored_run_is_migrated_as_it_is_loaded_and_its_files_stay_as_they_are
     stored = manifest.read_bytes()
     run = RunManifest.load(manifest.parent)
     assert manifest.read_bytes() == stored and json.loads(stored)["format_version"] == 1
-    assert [channel.name for channel in run.spec.channels if channel.parity == "odd"] == ["v10"]
-    assert (run.spec.channel("u10").partner, run.spec.channel("q850").bounds) == ("v10", (0, np.inf))
+    assert [channel.name for channel in run.spec.task.channels if channel.parity == "odd"] == ["v10"]
+    assert (run.spec.task.channel("u10").partner, run.spec.task.channel("q850").bounds) == ("v10", (0, np.inf))
     assert run.training_weather.days_of_year == list(range(50, 58))  # from 20 to 27 February
+
+
+@pytest.mark.parametrize("name", [name for name in FINISHED if name != "fine-tuned"])
+def test_a_migrated_spec_is_the_one_that_the_same_config_resolves_to(name):
+    run = RunManifest.load(GOLDEN / "work/runs" / name)
+    resolved = resolve_spec(run.config.model, run.data, run.truth, run.leads, {})
+    assert resolved.feature_groups == run.spec.feature_groups
+    parsed = operator_class(run.spec.operator.name).parse_config(run.spec.operator.arguments)
+    assert parsed.model_dump(mode="json") == run.spec.operator.arguments
+    assert resolved.task == run.spec.task or name == "unknown"  # format 1 kept no standard name of those
+
+
+@pytest.mark.parametrize(("name", "options"), [("dco", {}), ("leads", {"lead": "6h,12h"}), ("dco-paper", PAPER)])
+def test_a_seeded_run_has_the_losses_that_it_had(golden, name, options):
+    stored = RunManifest.load(golden / "runs" / name)
+    config = {"model": NARROW | (FEW_SLOTS if options is PAPER else {}), "training": {"mixed_precision": False}}
+    again = dco_cli.train(stored.data_name, steps=40, config=config, device="cpu", **options)
+    ours, released = (
+        pd.read_csv(run / "log.csv")[["train_loss", "val_loss"]] for run in (again, golden / "runs" / name)
+    )
+    pd.testing.assert_frame_equal(ours, released, rtol=2e-3)  # another processor rounds otherwise
 
 
 def test_an_unfinished_run_ends_as_it_would_have(golden):

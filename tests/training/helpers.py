@@ -7,12 +7,19 @@ import torch
 from safetensors.torch import load_file
 
 import dco_cli
+from dco_cli.models.batch import StepInputs
 from dco_cli.training import loop
 from tests.conftest import SMALL
 
 
 def train(data=None, **options):
     return dco_cli.train(data, **{"config": SMALL, "steps": 20, "device": "cpu"} | options)
+
+
+def step_inputs(batch):
+    """Of a batch with one member and one lead."""
+    previous, current = (state.map(lambda tensor: tensor[:, 0]) for state in (batch.previous, batch.current))
+    return StepInputs(previous, current, batch.valid_time_s[:, 0])
 
 
 def same_weights(first, second):

@@ -6,9 +6,9 @@ import torch
 
 import dco_cli
 from dco_cli.geometry.grid import Grid
-from dco_cli.models.registry import MODELS
+from dco_cli.models.operators.registry import BUILT_IN
 from dco_cli.runs import Run
-from dco_cli.training.step import Stepper
+from dco_cli.training.step import TrainingStep
 from tests.conftest import SMALL
 from tests.training.helpers import interrupt_at, torchrun, train
 from tests.weather import weather
@@ -27,7 +27,7 @@ def loss(device, steps=30, **training):
 
 
 @pytest.mark.parametrize("preset", ["default", "paper"])
-@pytest.mark.parametrize("model", MODELS)
+@pytest.mark.parametrize("model", BUILT_IN)
 def test_a_run_trained_on_cuda_forecasts_the_same_on_the_cpu(model, preset):
     run = train(device="cuda", model=model, preset=preset)
     cuda, cpu = (dco_cli.forecast(run / "input.nc", grid=5, device=device) for device in ("cuda", "cpu"))
@@ -52,8 +52,8 @@ def test_a_compiled_step_learns_what_the_cpu_does():
     assert loss("cuda", launch="compiled") == pytest.approx(loss("cpu"), rel=1e-3)
 
 
-def test_a_step_never_waits_for_the_card(monkeypatch):
-    learn = Stepper._learn
+def test_a_step_never_waits_for_the_gpu(monkeypatch):
+    learn = TrainingStep._learn
 
     def strictly(*arguments):
         torch.cuda.set_sync_debug_mode("error")
@@ -62,7 +62,7 @@ def test_a_step_never_waits_for_the_card(monkeypatch):
         finally:
             torch.cuda.set_sync_debug_mode("default")
 
-    monkeypatch.setattr(Stepper, "_learn", strictly)
+    monkeypatch.setattr(TrainingStep, "_learn", strictly)
     assert Run(train(device="cuda", config=SMALL | {"training": {"launch": "eager"}})).manifest.steps_done == 20
 
 
@@ -75,7 +75,7 @@ def test_a_run_moves_between_devices_part_way(monkeypatch, devices):
     assert moved.best.loss == pytest.approx(loss("cpu"), rel=1e-3)
 
 
-def test_torchrun_trains_on_every_card():
+def test_torchrun_trains_on_every_gpu():
     torchrun(torch.cuda.device_count(), "--device", "cuda", "--steps", "30", "--name", "team")
     best = Run.find("team").best
     assert best.rmse["z500"] < best.persistence_rmse["z500"]

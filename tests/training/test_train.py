@@ -12,13 +12,15 @@ import xarray as xr
 
 import dco_cli
 from dco_cli import DcoError
-from dco_cli.config import checked
+from dco_cli.config import Options
 from dco_cli.data.dataset import DataSet
 from dco_cli.geometry.grid import Grid
 from dco_cli.runs import Run
 from dco_cli.storage.workspace import Workspace
 from dco_cli.training import loop
-from dco_cli.training.feed import draw
+from dco_cli.training.defaults import resolve_config
+from dco_cli.training.distributed import Processes
+from dco_cli.training.loader import draw
 from dco_cli.training.samples import Samples
 from tests.training.helpers import interrupt_at, same_weights, train
 from tests.weather import weather
@@ -38,15 +40,19 @@ def test_target_is_one_lead_after_the_last_input():
     samples = Samples(data, None, "train", [timedelta(hours=18)], 0)
     for way, windows in ((1, samples.windows), (-1, samples.reversed_windows)):
         batch = samples.batch(windows, torch.device("cpu"))
-        counts = torch.cat([batch.fields[:, :, 0, 0, 0], batch.truth[:, :, 0]], 1).long().numpy()
+        inputs = [state.fields[:, :, 0, 0, 0] for state in (batch.previous, batch.current)]
+        counts = torch.cat([*inputs, batch.truth.targets[:, :, 0, 0]], 1).long().numpy()
+        time_s = torch.cat([batch.previous.time_s, batch.current.time_s, batch.valid_time_s], 1)
         assert (np.diff(counts) == [way, 3 * way]).all() and len(counts) > 30 and counts.max() < 43
-        np.testing.assert_array_equal(batch.seconds.long().numpy().astype("datetime64[s]"), fields.time.values[counts])
+        np.testing.assert_array_equal(time_s.long().numpy().astype("datetime64[s]"), fields.time.values[counts])
 
 
 def test_each_epoch_visits_every_window_once(data):
     samples = Samples(DataSet(data), None, "train", [timedelta(hours=6)], 0)
-    config = checked({"training": {"batch_size": 7}}, "")
-    drawn = np.concatenate([draw(samples, config, step)[0][:, 0] for step in range(12)])
+    config = resolve_config(
+        Options(training={"batch_size": 7}), samples.data, 10**4, False, Processes(torch.device("cpu"))
+    )
+    drawn = np.concatenate([draw(samples, config, step)[0].previous for step in range(12)])
     assert sorted(drawn[:40]) == sorted(drawn[40:80]) == list(range(40))
 
 
@@ -165,6 +171,12 @@ def test_training_on_finer_truth_learns_what_the_orography_at_the_query_adds():
         ("[model]\nwidth = 4096\ndepth = 64", "past the limit"),
         ("[model]\ndepth = true", "not a switch"),
         ("[training]\nlearning_rate = 0,003", "not valid TOML .* line 2"),
+        ("[model]\nname = 'deeponet'\ndropout = 0.1", r"of DeepONet has unknown key model.dropout \(known: .*width"),
+        ("[model]\nname = 'fno'\nkey_width = 8", "unknown key model.key_width"),
+        ("[model]\npreset = 'paper'\nsubdivision = 2", "with global slots has unknown key model.subdivision"),
+        ("[model]\nblocks = ['wide', 'deep']", "model.blocks.1 = 'deep'"),
+        ("[model]\nblocks = ['wide']\ndepth = 3", "Leave depth out"),
+        ("[training]\nepochs = 3", r"unknown key training.epochs \(known: steps"),
         ("[model\n", "not valid TOML"),
         ("[model]\nname = 'unet'", "no model 'unet'"),
     ],
@@ -174,6 +186,15 @@ def test_a_bad_config_is_explained(data, text, message):
     with pytest.raises(DcoError, match=message):
         train(config="config.toml")
     assert not Workspace().runs.unfinished()
+
+
+def test_the_blocks_can_be_chosen_and_the_run_stores_them(data):
+    blocks = ["advection", "wide", "coarse", "coarse"]
+    run = Run(train(steps=60, config={"model": {"width": 16, "blocks": blocks, "flows": 2}}))
+    assert run.manifest.spec.operator.arguments["blocks"] == blocks and run.manifest.config.model.depth == 1
+    branches = run.model.operator.networks[0].branches
+    assert len(branches) == 4 and branches[0].flows.out_features == 4
+    assert run.best.rmse["z500"] < run.best.persistence_rmse["z500"]
 
 
 def test_options_win_over_a_config_saved_on_windows(data):

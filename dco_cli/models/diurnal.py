@@ -1,0 +1,78 @@
+"""Solar forcing, and each place's usual diurnal cycle.
+
+The cycle is two tides and a response to the sun's height, so that it carries over to other seasons. Times are float64
+seconds since 1970 in UTC, and places are unit vectors.
+"""
+
+import math
+from typing import TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+CYCLE_TERMS = 6  # the cosine and sine of two tides, and the sun's height at two lags
+_SUN_LAGS_S = (3600, 12600)  # the ground warms late
+# The ridge on each term, in samples. The tides' is the stronger, so that the sun explains what it can.
+_RIDGE = (12, 12, 12, 12, 1, 1)
+# The ridge scales with a term's mean square, but with no less than this. It holds at zero a term that the data cannot
+# show, such as any tide in daily data.
+_LEAST_MEAN_SQUARE = 1e-3
+
+_DAY_S = 86400
+_YEAR_DAYS = 365.2422
+_OBLIQUITY_DEG = 23.44
+_SOLSTICE_TO_NEW_YEAR_DAYS = 10
+
+Times = TypeVar("Times", np.ndarray, Tensor)
+
+
+def day_angle(time_s: Times) -> Times:
+    """Radians since mean noon at Greenwich."""
+    return 2 * math.pi * (time_s % _DAY_S / _DAY_S - 0.5)
+
+
+def year_angle(time_s: Times) -> Times:
+    """Radians since the new year."""
+    return 2 * math.pi * (time_s / _DAY_S % _YEAR_DAYS) / _YEAR_DAYS
+
+
+def sun_height(time_s: Tensor, xyz: Tensor) -> Tensor:
+    """The cosine of the solar zenith angle, zero at night: (...) and (point, 3) to (..., point)."""
+    since_solstice = year_angle(time_s) + 2 * math.pi * _SOLSTICE_TO_NEW_YEAR_DAYS / _YEAR_DAYS
+    declination = -math.radians(_OBLIQUITY_DEG) * since_solstice.cos()
+    hour = day_angle(time_s)
+    to_sun = torch.stack([declination.cos() * hour.cos(), -declination.cos() * hour.sin(), declination.sin()], -1)
+    return (to_sun.float() @ xyz.T).relu()
+
+
+def cycle_terms(time_s: Tensor, xyz: Tensor) -> Tensor:
+    """The functions that a diurnal cycle is a sum of: (...) and (point, 3) to (..., term, point)."""
+    hour = day_angle(time_s).float()[..., None]
+    tides = [wave(n * hour) for n in (1, 2) for wave in (torch.cos, torch.sin)]
+    sunshine = [sun_height(time_s - lag_s, xyz) for lag_s in _SUN_LAGS_S]
+    return torch.stack(torch.broadcast_tensors(*tides, *sunshine), -2)
+
+
+def cycle_sums(time_s: Tensor, fields: Tensor, xyz: Tensor) -> Tensor:
+    """What some pairs of states add to the normal equations of the cycle's fit: (point, term, term and channel).
+
+    `time_s` is (pair, 2) and `fields` (pair, 2, channel, point). The fit is to the change within each pair, which
+    leaves slow weather out of it.
+    """
+    term_changes = cycle_terms(time_s, xyz).diff(dim=1)[:, 0]
+    field_changes = fields.diff(dim=1)[:, 0]
+    return torch.einsum("bip,bjp->pij", term_changes, torch.cat([term_changes, field_changes], 1))
+
+
+def solve_cycle(sums: Tensor, pairs: int) -> Tensor:
+    """The cycle's coefficients, (term, channel, point), from the `cycle_sums` of so many pairs."""
+    gram, products = sums.double().tensor_split([CYCLE_TERMS], 2)
+    mean_squares = (gram.diagonal(0, 1, 2).mean(0) / pairs).clamp(min=_LEAST_MEAN_SQUARE)
+    ridge = torch.diag(mean_squares * torch.tensor(_RIDGE))
+    return torch.linalg.solve(gram + ridge, products).permute(1, 2, 0).float()
+
+
+def cycle_values(terms: Tensor, coefficients: Tensor) -> Tensor:
+    """Evaluate a cycle: (..., term, point) and (..., term, channel, point) to (..., channel, point)."""
+    return (terms[..., None, :] * coefficients).sum(-3)

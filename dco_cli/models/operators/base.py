@@ -1,0 +1,128 @@
+"""What every operator is: input features to a latent, once, and then that latent and query points to values."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Annotated, Any, ClassVar, Literal, Self
+
+from pydantic import Field
+from torch import Tensor, nn
+
+from dco_cli.config import Preset, Section, checked
+from dco_cli.extras import require_extra
+from dco_cli.geometry.grid import Grid
+from dco_cli.models.queries import Queries
+
+# The input features, each (sample, map, row, column) and of about unit size. There is one group for both states
+# together, or the current state's and then the previous state's.
+FeatureGroups = tuple[Tensor, ...]
+Latent = tuple[Tensor, ...]
+
+# IMFs jump by a tenth or more under noise far below the data's precision. Kept faint, they cannot shake the
+# forecast, and a network can still amplify what it finds reliable in them.
+FAINT_IMF_GAIN = 0.1
+
+# Types for the keys that several operators have.
+Width = Annotated[int, Field(ge=4, le=4096)]
+Depth = Annotated[int, Field(ge=1, le=64)]
+KeyWidth = Annotated[int, Field(ge=1, le=512)]
+SlotCount = Annotated[int, Field(ge=1, le=8192)]
+LocationEncoding = Literal["hybrid", "fourier", "plain"]
+
+# For a parameter with an axis that runs through the input maps or through the targets: which, and that axis.
+NamedAxis = tuple[Literal["maps", "targets"], int]
+
+
+@dataclass(frozen=True)
+class Sizes:
+    """The shapes of what an operator reads and gives."""
+
+    grid: Grid
+    groups: int  # of input features: 1 or 2
+    maps: int  # in each group
+    outputs: int
+    query_features: int = 0  # the width of `Queries.static`
+    faint_maps: int = 0  # those of a group's maps that are IMFs or wavelet responses
+
+    @property
+    def all_maps(self) -> int:
+        """The maps of all groups together."""
+        return self.groups * self.maps
+
+
+@dataclass(frozen=True)
+class Situation:
+    """What an operator's defaults may depend on."""
+
+    preset: Preset
+    predicts_change: bool  # whether its output is a change from the current state
+    has_truth: bool  # whether it learns from a finer truth
+    scarcity: float  # from 1 with weeks of data, which are memorised within a minute, to 0 with a year or more
+
+
+@dataclass(frozen=True)
+class Preferences:
+    """How an operator is best trained, unless the user says otherwise."""
+
+    learning_rate: float = 3e-3
+    least_batch_size: int = 1
+    can_compile: bool = False  # whether `torch.compile` is known to speed it up
+    imf_gain: float | None = None  # the factor on its IMFs; None leaves it to the preset
+
+
+class OperatorConfig(Section):
+    """An operator's own keys under `[model]`, as pydantic fields with their defaults. A run stores all their values."""
+
+    @property
+    def preferences(self) -> Preferences:
+        """How an operator with this config is best trained."""
+        return Preferences()
+
+
+class Operator(nn.Module, ABC):
+    """A neural operator. A query's value never depends on the other queries, and is continuous over the sphere."""
+
+    title: ClassVar[str]  # its name in the study's tables
+    config_class: ClassVar[type[OperatorConfig]] = OperatorConfig
+    uses_emd: ClassVar[bool] = False  # whether it gets IMFs by default
+    notice: ClassVar[str] = ""  # shown whenever it is trained
+    extra: ClassVar[str] = ""  # the optional dependency of dco that it needs, if any
+
+    subdivision: int = 1  # rows and columns of `Queries.anchors` in each cell
+
+    def __init__(self, config: Any, sizes: Sizes) -> None:
+        """`config` is an instance of `config_class`."""
+        super().__init__()
+        self.config, self.sizes = config, sizes
+
+    @abstractmethod
+    def encode(self, features: FeatureGroups) -> Latent:
+        """All the work that does not depend on the queries."""
+
+    @abstractmethod
+    def decode(self, latent: Latent, queries: Queries) -> Tensor:
+        """The values at the queries: (sample, output, query), of about unit size."""
+
+    @classmethod
+    def defaults(cls, chosen: Mapping[str, Any], situation: Situation) -> dict[str, Any]:
+        """Those defaults that depend on the situation, or on the keys that the user chose."""
+        return {}
+
+    @classmethod
+    def parse_config(cls, settings: Mapping[str, Any]) -> OperatorConfig:
+        """Check the operator's own keys. One that does not apply to it is an error."""
+        return checked(cls.config_class, settings, f"The config of {cls.title}")
+
+    @classmethod
+    def build(cls, settings: Mapping[str, Any], sizes: Sizes) -> Self:
+        """A new operator, from the settings in a `ModelSpec`."""
+        if cls.extra:
+            require_extra(cls.extra, f"The model {cls.title}")
+        return cls(cls.parse_config(settings), sizes)
+
+    def named_axes(self) -> dict[str, NamedAxis]:
+        """By name, the parameters whose shapes depend on the maps or the targets, if no others depend on the data.
+
+        With these, `--init` can move the operator to other channels and grids.
+        """
+        return {}
