@@ -4,12 +4,13 @@ import torch
 from scipy.interpolate import BSpline
 
 from dco_cli.geometry.grid import Grid
+from dco_cli.models.batch import Truth
 from dco_cli.models.diurnal import sun_height
 from dco_cli.models.halo import Halo
 from dco_cli.models.operators.coupling import couple_all, couple_near
-from dco_cli.models.operators.location import RbfFeatures, grid_units
-from dco_cli.models.queries import Queries
-from dco_cli.training.step import weighted_mse
+from dco_cli.models.operators.location import RbfFeatures
+from dco_cli.models.queries import Queries, grid_xyz
+from dco_cli.training.losses import weighted_mse
 from tests.weather import GLOBE
 
 
@@ -47,7 +48,7 @@ def test_the_anchored_coupling_is_equation_2_over_every_slot_with_the_rbf_in_the
 
 
 def test_the_rbf_is_the_papers_normalised_gaussian():
-    rbf, points = RbfFeatures(GLOBE, 20, 4), grid_units(GLOBE)
+    rbf, points = RbfFeatures(GLOBE, 20, 4), grid_xyz(GLOBE)
     gaussian = np.exp(-rbf.sharpness * torch.cdist(rbf.frame(points).double(), rbf.references.double()).numpy() ** 2)
     np.testing.assert_allclose(rbf.kernel(points), gaussian / gaussian.sum(1, keepdims=True), atol=1e-6)
 
@@ -56,7 +57,9 @@ def test_the_loss_is_equation_4():
     errors = np.random.default_rng(0).normal(size=(3, 2, *GLOBE.shape))
     cosine = np.cos(np.deg2rad(GLOBE.lat))[:, None]
     weights = torch.tensor(GLOBE.row_weights()).repeat_interleave(16)
-    assert weighted_mse(torch.tensor(errors).flatten(2), weights) == pytest.approx(
+    targets = torch.tensor(errors).flatten(2)[:, None]
+    scale = torch.full((*targets.shape[:3], 1), 2.0)
+    assert weighted_mse(3 * targets[:, None], Truth(targets, weights), scale) == pytest.approx(
         (cosine / cosine.mean() * errors**2).mean()
     )
 
@@ -65,13 +68,13 @@ def test_the_loss_is_equation_4():
 def test_the_halo_continues_round_the_sphere(grid):
     step = grid.spacing_deg
     lat, lon = (np.deg2rad(axis[0] + step * np.arange(-2, len(axis) + 2)) for axis in (grid.lat, grid.lon))
-    padded = Halo(grid, 2)(grid_units(grid).reshape(1, *grid.shape, 3))
+    padded = Halo(grid, 2)(grid_xyz(grid).reshape(1, *grid.shape, 3))
     np.testing.assert_allclose(padded[0, :, :, 0], np.outer(np.cos(lat), np.cos(lon)), atol=1e-6)
 
 
 def test_the_sun_is_overhead_on_the_tropic_at_noon_of_the_solstice():
     grid = Grid.of([-80, 0, 23.44], [0, 90, 180, 270])
     seconds = torch.tensor(np.datetime64("2021-06-21T06", "s").astype(float))
-    height = sun_height(seconds, grid_units(grid)).view(grid.shape)
+    height = sun_height(seconds, grid_xyz(grid)).view(grid.shape)
     assert height[2, 1] == pytest.approx(1, abs=1e-3)
     assert height[2, 3] == 0 and not height[0].any()

@@ -11,7 +11,7 @@ from dco_cli.models.queries import Stencil
 
 
 def couple_all(keys: Tensor, values: Tensor, psi: Tensor) -> Tensor:
-    """Every query weighs every slot.
+    """Equation 2 over global slots, all of which every query weighs.
 
     keys (sample, outputs, slots, D), values (sample, outputs, slots), psi (queries, D); gives
     (sample, outputs, queries). The fused kernel never stores the scores, but needs values as wide as keys.
@@ -22,7 +22,7 @@ def couple_all(keys: Tensor, values: Tensor, psi: Tensor) -> Tensor:
 
 
 def couple_near(keys: Tensor, values: Tensor, psi: Tensor, anchors: Stencil) -> Tensor:
-    """The RBF's logarithm joins the score, so only the slots of a query's nearest anchors count.
+    """Equation 2 over anchored slots. The RBF's logarithm joins the score, so only the nearest anchors count.
 
     keys (anchors, D, slots, sample, outputs), values (anchors, slots, sample, outputs), psi (queries, D);
     gives (sample, outputs, queries).
@@ -52,6 +52,6 @@ class Sharpening(nn.Module):
             self.register_buffer(name, torch.tensor(inverse.round(9), dtype=torch.float32), persistent=False)
 
     def forward(self, maps: Tensor) -> Tensor:
-        """(..., rows, columns)"""
+        """Sharpen (..., rows, columns)."""
         with torch.autocast(maps.device.type, enabled=False):
             return self.rows @ (maps.float() @ self.columns.T)

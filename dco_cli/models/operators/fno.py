@@ -27,7 +27,7 @@ class FNOConfig(OperatorConfig):
 
 
 class FNO(Operator):
-    """It has no query points, so its output on the grid is interpolated."""
+    """Convolutions in Fourier space. It has no query points, so its output on the grid is interpolated."""
 
     title = "FNO"
     config_class = FNOConfig

@@ -39,9 +39,8 @@ class _Attention(nn.Module):
         """`tokens` is (batch, n, width), or (n, width) where all samples share them."""
         parts = (self.query(tokens).expand(len(context), -1, -1), *self.context(context).chunk(2, -1))
         query, key, value = (part.unflatten(-1, (_HEADS, -1)).transpose(1, 2) for part in parts)
-        tokens = tokens + self.merge(
-            functional.scaled_dot_product_attention(query, key, value).transpose(1, 2).flatten(2)
-        )
+        attended = functional.scaled_dot_product_attention(query, key, value)
+        tokens = tokens + self.merge(attended.transpose(1, 2).flatten(2))
         signal, gate = self.expand(tokens).chunk(2, -1)
         return tokens + self.contract(signal * functional.gelu(gate))
 
@@ -69,19 +68,19 @@ class IPOT(Operator):
     def __init__(self, config: IPOTConfig, sizes: Sizes) -> None:
         super().__init__(config, sizes)
         self.register_buffer("grid_xyz", grid_xyz(sizes.grid), persistent=False)
-        self.fourier, self.place = FourierFeatures(sizes.grid, _WAVES), LocationFeatures(sizes, config.location)
+        self.fourier = FourierFeatures(sizes.grid, _WAVES)
+        self.place = LocationFeatures(sizes, config.location)
         self.latents = nn.Parameter(torch.randn(config.slot_count, config.width))
-        self.encoder = _Attention(config.width, sizes.all_maps + 2 * _WAVES, 2)
-        self.processor = _Attention(config.width, config.width, 2)  # one set of weights for every layer
+        self.encoder = _Attention(config.width, sizes.all_maps + 2 * _WAVES, expansion=2)
+        self.processor = _Attention(config.width, config.width, expansion=2)  # one set of weights for every layer
         self.embed = nn.Linear(self.place.width, config.width)
-        self.decoder = _Attention(config.width, config.width, 1)
+        self.decoder = _Attention(config.width, config.width, expansion=1)
         self.head = nn.Linear(config.width, sizes.outputs)
 
     def encode(self, features: FeatureGroups) -> Latent:
         points = torch.cat(features, 1).flatten(2).transpose(1, 2)
-        latents = self.encoder(
-            self.latents, torch.cat([points, self.fourier(self.grid_xyz).expand(len(points), -1, -1)], 2)
-        )
+        places = self.fourier(self.grid_xyz).expand(len(points), -1, -1)
+        latents = self.encoder(self.latents, torch.cat([points, places], 2))
         for _ in range(self.config.depth):
             latents = self.processor(latents, latents)
         return (latents,)

@@ -22,6 +22,7 @@ from dco_cli.models.scattering import ANGLES, Scattering
 
 _OCTAVES = 5
 _NODES = 256
+_LEAST_LOG_KERNEL = -30  # far below it lie denormal numbers, which a CPU multiplies very slowly
 
 
 class LOCAConfig(OperatorConfig):
@@ -38,9 +39,10 @@ class LOCAConfig(OperatorConfig):
 
 
 class LOCA(Operator):
-    """The kernel is integrated over fixed nodes, so a query does not depend on the others.
+    """Each query weighs values that come from the input's wavelet scattering, by scores that a kernel smooths.
 
-    Its factor beta cancels in the normalisation, and is left out.
+    The kernel is integrated over fixed nodes, so a query does not depend on the others. Its factor beta cancels in
+    the normalisation, and is left out.
     """
 
     title = "LOCA"
@@ -51,20 +53,21 @@ class LOCA(Operator):
     def __init__(self, config: LOCAConfig, sizes: Sizes) -> None:
         super().__init__(config, sizes)
         height, width = sizes.grid.shape
-        path = sizes.all_maps * (height // 2) * (width // 2)
+        per_path = sizes.all_maps * (height // 2) * (width // 2)
         slots = sizes.outputs * config.slot_count
         self.scattering, self.frame = Scattering(sizes.grid.shape), Frame(sizes.grid)
-        self.values = FlatNetwork((1 + ANGLES) * path, config.width, slots, config.depth, faint=ANGLES * path)
+        self.values = FlatNetwork((1 + ANGLES) * per_path, config.width, slots, config.depth, faint=ANGLES * per_path)
         self.value_offsets = nn.Parameter(torch.randn(slots))
         self.lift = query_mlp(3 + 6 * _OCTAVES + sizes.query_features, config.width, config.key_width, config.depth)
         self.scores = query_mlp(config.key_width, config.width, slots, config.depth)
         self.log_gamma = nn.Parameter(torch.zeros(()))
         self.register_buffer("nodes", torch.tensor(unit_vectors(*even_points(sizes.grid, _NODES)), dtype=torch.float32))
 
-    def _lifted(self, xyz: Tensor, fields: Tensor) -> Tensor:
+    def _lifted(self, xyz: Tensor, static: Tensor) -> Tensor:
+        """The network q(y), of a place's harmonic features and its static fields."""
         place = self.frame(xyz)
         phases = (torch.pi / 2 * place[:, :, None] * 2 ** torch.arange(_OCTAVES, device=xyz.device)).flatten(1)
-        return self.lift(torch.cat([place, phases.cos(), phases.sin(), fields], 1)).float()
+        return self.lift(torch.cat([place, phases.cos(), phases.sin(), static], 1)).float()
 
     def encode(self, features: FeatureGroups) -> Latent:
         values = self.values(self.scattering(torch.cat(features, 1))) + self.value_offsets
@@ -78,6 +81,7 @@ class LOCA(Operator):
             log_kernel = -self.log_gamma.exp() * squares
             log_totals = log_kernel.logsumexp(1)
             # Sums in place of the means, in the roots and in the integral: the node counts cancel.
-            kernel = (log_kernel[_NODES:] - (log_totals[_NODES:, None] + log_totals[:_NODES]) / 2).clamp(min=-30).exp()
+            log_roots = (log_totals[_NODES:, None] + log_totals[:_NODES]) / 2
+            kernel = (log_kernel[_NODES:] - log_roots).clamp(min=_LEAST_LOG_KERNEL).exp()
         weights = (kernel @ self.scores(nodes)).unflatten(1, (self.sizes.outputs, -1)).softmax(-1)
         return torch.einsum("qos,bos->boq", weights, latent[0])

@@ -28,13 +28,13 @@ def _rotated(vectors: Tensor, phases: Tensor) -> Tensor:
 
 
 class _Attention(nn.Module):
+    """Linear attention and then a feed-forward network, each added to its input."""
+
     def __init__(self, width: int, key_width: int) -> None:
         super().__init__()
-        self.query, self.key, self.value = (
-            nn.Linear(width, key_width),
-            nn.Linear(width, key_width),
-            nn.Linear(width, width),
-        )
+        self.query = nn.Linear(width, key_width)
+        self.key = nn.Linear(width, key_width)
+        self.value = nn.Linear(width, width)
         self.feed_forward = nn.Sequential(nn.LayerNorm(width), mlp(width, width, width, 1))
 
     def summary(self, tokens: Tensor, phases: Tensor) -> Tensor:
@@ -61,7 +61,10 @@ class OFormerConfig(OperatorConfig):
 
 
 class OFormer(Operator):
-    """The rotary phases come from the 3-D place: those of latitude and longitude would tear at the poles."""
+    """The grid's points attend to each other, and then the queries attend to them once.
+
+    The rotary phases come from the 3-D place: those of latitude and longitude would tear at the poles.
+    """
 
     title = "OFormer"
     config_class = OFormerConfig
@@ -71,18 +74,18 @@ class OFormer(Operator):
         super().__init__(config, sizes)
         width, pairs = config.width, -(-config.key_width // 2)
         self.register_buffer("grid_xyz", grid_xyz(sizes.grid), persistent=False)
-        self.rotary, self.place = FourierFeatures(sizes.grid, pairs), LocationFeatures(sizes, config.location)
-        self.embed, self.embed_query = mlp(sizes.all_maps, width, width, 1), mlp(self.place.width, width, width, 1)
+        self.rotary = FourierFeatures(sizes.grid, pairs)
+        self.place = LocationFeatures(sizes, config.location)
+        self.embed = mlp(sizes.all_maps, width, width, hidden_layers=1)
+        self.embed_query = mlp(self.place.width, width, width, hidden_layers=1)
         self.layers = nn.ModuleList(_Attention(width, 2 * pairs) for _ in range(config.depth))
         self.cross = _Attention(width, 2 * pairs)
         self.propagator = nn.Sequential(nn.LayerNorm(width), mlp(width, width, width, 2))
         self.head = nn.Linear(width, sizes.outputs)
 
     def encode(self, features: FeatureGroups) -> Latent:
-        tokens, phases = (
-            self.embed(torch.cat(features, 1).flatten(2).transpose(1, 2)),
-            self.rotary.phases(self.grid_xyz),
-        )
+        tokens = self.embed(torch.cat(features, 1).flatten(2).transpose(1, 2))
+        phases = self.rotary.phases(self.grid_xyz)
         for layer in self.layers:
             assert isinstance(layer, _Attention)
             tokens = layer(tokens, phases, layer.summary(tokens, phases))
