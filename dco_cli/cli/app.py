@@ -10,7 +10,7 @@ import typer
 
 from dco_cli.cli import demo, evaluate, features, forecast, inspect, plot, prepare, reproduce, train
 from dco_cli.cli.console import fail, showing_progress
-from dco_cli.cli.startup import shorten_start_and_exit
+from dco_cli.cli.startup import tune_process
 from dco_cli.errors import DcoError
 
 app = typer.Typer(
@@ -40,7 +40,7 @@ def _options(
 
 def main(arguments: list[str] | None = None) -> None:
     if arguments is None:
-        shorten_start_and_exit(sys.argv[1:])
+        tune_process(sys.argv[1:])
         sys.stdout.reconfigure(encoding="utf-8", errors="replace")  # type: ignore[union-attr]
     # After one transfer fails, asyncio would list the abandoned others at exit, under the real message.
     logging.getLogger("asyncio").setLevel(logging.CRITICAL)

@@ -1,42 +1,34 @@
-"""Savings for a process that is the command's alone. The library leaves its caller's process as it is."""
+"""Settings for a process that is the command's alone. The library leaves its caller's process as it is."""
 
 import atexit
 import ctypes
 import gc
 import platform
-import sys
 from collections.abc import Sequence
-from importlib.machinery import ModuleSpec, PathFinder
-from typing import Any
 
-# Wherever these are installed, xarray may import them to ask whether a NumPy array is one of theirs.
-_ARRAY_LIBRARIES = ("dask", "distributed", "pint")
 _MODEL_COMMANDS = ("train", "evaluate", "forecast", "reproduce", "demo")
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+# Collections of the middle generation before a full one. Python's own 10 is reached several times in the imports.
+_FULL_COLLECTION_THRESHOLD = 1000
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # the options of `mallopt`, from malloc.h
 _KEPT_BYTES = 2**30
 _OLD_MMAP_LIMIT_BYTES = 2**25  # glibc before 2.35 refuses a higher threshold
 
 
-class _WithoutArrayLibraries(PathFinder):
-    """As if they were not installed. None in `sys.modules` would pass for a library that is loaded."""
-
-    @classmethod
-    def find_spec(cls, fullname: str, *rest: Any, **named: Any) -> ModuleSpec | None:
-        return None if fullname in _ARRAY_LIBRARIES else super().find_spec(fullname, *rest, **named)
-
-
-def shorten_start_and_exit(arguments: Sequence[str]) -> None:
-    if not any(argument.startswith("--cluster") for argument in arguments):
-        sys.meta_path[:] = [_WithoutArrayLibraries if finder is PathFinder else finder for finder in sys.meta_path]
-    # A full collection walks every object of every library, for 0.1 s, several times in the imports and at exit.
-    gc.set_threshold(*gc.get_threshold()[:2], 1000)
+def tune_process(arguments: Sequence[str]) -> None:
+    """Tune the garbage collector and, if the command line `arguments` run a model, the allocator."""
+    # A full collection walks every object of every library, for 0.1 s. So they are made rare, and spared at exit.
+    young, middle, _ = gc.get_threshold()
+    gc.set_threshold(young, middle, _FULL_COLLECTION_THRESHOLD)
     atexit.register(gc.freeze)
     if arguments and arguments[0] in _MODEL_COMMANDS:
         keep_freed_memory()
 
 
 def keep_freed_memory() -> None:
-    """glibc would hand each step's tensors back to the system and fault them in again, for a tenth of the time."""
+    """Have glibc keep freed memory for reuse. With another C library it does nothing.
+
+    Left alone, glibc hands each step's tensors back to the system and faults them in again, for a tenth of the time.
+    """
     if platform.libc_ver()[0] != "glibc":
         return
     mallopt = ctypes.CDLL(None).mallopt

@@ -39,7 +39,7 @@ def test_reading_a_netcdf_file_loads_no_library_that_it_does_not_use(run):
     script = f"""
 import atexit, sys
 from dco_cli.cli.app import main
-unused = ("cf_xarray", "eccodes", "dask", "scipy.sparse", "zarr")
+unused = ("cf_xarray", "eccodes", "zarr")
 atexit.register(lambda: print([name for name in unused if name in sys.modules]))
 sys.argv[1:] = ["inspect", {str(run / "input.nc")!r}]
 main()
