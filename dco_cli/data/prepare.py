@@ -5,6 +5,7 @@ from datetime import datetime
 from pathlib import Path
 
 from dco_cli.data.files import Files
+from dco_cli.data.fingerprint import data_set_fingerprint
 from dco_cli.data.naming import Renames
 from dco_cli.data.plan import Plan
 from dco_cli.data.selection import DataOptions, Selection, select
@@ -15,7 +16,7 @@ from dco_cli.data.writer import THREADS, write_store
 from dco_cli.errors import DcoError
 from dco_cli.geometry.grid import SCALES_DEG
 from dco_cli.progress import log, track
-from dco_cli.storage.manifests import DataManifest, digest
+from dco_cli.storage.manifests import DataManifest
 from dco_cli.storage.staging import discard, staged
 from dco_cli.storage.workspace import Location, Workspace
 from dco_cli.times import Duration, parse_duration, parse_time, parse_years
@@ -120,18 +121,12 @@ def _build(path: Path, series: Series, chosen: Selection, drop_nan: bool, worker
         if dropped := len(chosen.times) - len(written.times):
             log.warning(f"Dropped {dropped} of {len(chosen.times)} times for their missing values.")
             boundaries(written.times, val_from, test_from)
-        identity = (
-            written.digest,
-            chosen.inputs,
-            chosen.targets,
-            chosen.grid,
-            chosen.step,
-            val_from.item(),
-            test_from.item(),
+        fingerprint = data_set_fingerprint(
+            written.digest, chosen.inputs, chosen.targets, chosen.grid, chosen.step, val_from, test_from
         )
         DataManifest(
             origin=series.origin,
-            fingerprint=digest(identity)[:16],
+            fingerprint=fingerprint,
             grid=chosen.grid,
             changing=[series.channels[name] for name in chosen.changing],
             static=[series.channels[name] for name in chosen.names if name not in chosen.changing],

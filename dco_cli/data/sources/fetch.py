@@ -13,6 +13,7 @@ import xarray as xr
 
 from dco_cli.data.checks import MissingValuesError
 from dco_cli.data.files import Files
+from dco_cli.data.fingerprint import channels_tag, download_tag
 from dco_cli.data.plan import Plan
 from dco_cli.data.selection import DataOptions, Selection, select
 from dco_cli.data.series import Series, open_series
@@ -29,7 +30,6 @@ from dco_cli.errors import DcoError, listing
 from dco_cli.geometry.grid import SCALES_DEG, Grid
 from dco_cli.progress import log, track
 from dco_cli.storage.disk import WriteError
-from dco_cli.storage.manifests import digest
 from dco_cli.storage.staging import discard, staged
 from dco_cli.times import format_duration
 from dco_cli.variables import PAPER_INPUTS, PAPER_TARGETS
@@ -94,7 +94,7 @@ class Fetch:
         if self.request.step != DEFAULT_STEP:
             self.default_name += f"-{format_duration(self.request.step)}"
         if options.inputs or options.targets:
-            self.default_name += f"-{digest((self.options.inputs, _named_targets(options)))[:6]}"
+            self.default_name += f"-{channels_tag(self._expected.inputs, _named_targets(options))}"
         self._downloads: list[Download] = []
 
     def plan(self, path: Path, folder: Path) -> Plan:
@@ -173,8 +173,8 @@ class Fetch:
         discard(piece.with_suffix(""))
 
     def _piece(self, folder: Path, download: Download) -> Path:
-        identity = (self.name, download.label, download.channels, self.request.step, self.request.spacing_deg)
-        return folder / f"{digest(identity)[:20]}.piece"
+        tag = download_tag(self.name, download.label, download.channels, self.request.step, self.request.spacing_deg)
+        return folder / f"{tag}.piece"
 
     def _left(self, folder: Path) -> list[Download]:
         return [download for download in self._downloads if not self._piece(folder, download).exists()]
