@@ -1,29 +1,26 @@
-"""A channel's Zarr array, a whole chunk of times at once.
+"""The chunks of a channel's Zarr array: each is a file, with the whole grid at a run of times.
 
-Zarr's own reading and writing take several times as long as the codec, mostly under the GIL. So it writes the
-metadata, and the chunks are handled here.
+Zarr writes the metadata and does all reading. Only the chunks are written here: through Zarr that takes longer than
+compressing them, whatever its settings, and costs `prepare` a quarter more processor time.
 """
 
-import json
+import struct
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
+import zarr
 from numcodecs import Blosc
 
 from dco_cli.data.store import DIMS
 from dco_cli.storage.disk import reading
 from dco_cli.variables import Channel
 
-if TYPE_CHECKING:
-    import zarr
-
-_CODEC = Blosc("lz4", 5, Blosc.SHUFFLE)
+_CODEC = Blosc("lz4", clevel=5, shuffle=Blosc.SHUFFLE)
+_BLOSC_LENGTH = struct.Struct("<12xI")  # a chunk's header ends with the length of the whole chunk
 
 
-def create_array(
-    group: "zarr.Group", channel: Channel, shape: tuple[int, ...], chunks: tuple[int, ...]
-) -> "zarr.Array":
+def create_array(group: zarr.Group, channel: Channel, shape: tuple[int, ...], chunks: tuple[int, ...]) -> zarr.Array:
+    """Add an empty float32 array for the channel, on the last dimensions of `DIMS`."""
     return group.create_array(
         channel.name,
         shape=shape,
@@ -36,24 +33,38 @@ def create_array(
     )
 
 
-def chunk_length(array: Path) -> int:
-    with reading(str(array)):
-        return json.loads((array / ".zarray").read_bytes())["chunks"][0]
-
-
 def write_chunk(array: Path, index: int, length: int, fields: np.ndarray) -> None:
-    """`fields` is float32 (times, rows, columns), with fewer than `length` times in the last chunk only."""
+    """Write chunk number `index` of an array whose chunks have `length` times.
+
+    `fields` is (times, rows, columns), with fewer than `length` times in the last chunk only.
+    """
     if len(fields) < length:
         fields = np.pad(fields, ((0, length - len(fields)), (0, 0), (0, 0)), constant_values=np.nan)
-    (array / f"{index}.0.0").write_bytes(_CODEC.encode(np.ascontiguousarray(fields, "<f4")))
+    _chunk_path(array, index).write_bytes(_CODEC.encode(np.ascontiguousarray(fields, "<f4")))
 
 
-def read_chunk(array: Path, index: int, out: np.ndarray) -> None:
-    """Fill `out`, which is float32 and of the chunk's shape."""
-    path = array / f"{index}.0.0"
-    with reading(str(path)):
-        packed = path.read_bytes()
-        # Blosc trusts the sizes in its header, and would read past the end of a file that was cut short.
-        if np.frombuffer(packed, "<u4", 4)[[1, 3]].tolist() != [out.nbytes, len(packed)]:
-            raise ValueError("it is of the wrong size")
-        _CODEC.decode(packed, out)
+def chunk_length(array: Path) -> int:
+    """The number of times in each chunk of a changing channel's array."""
+    return _open(array).chunks[0]
+
+
+def require_whole_chunks(array: Path) -> None:
+    """Refuse a changing channel's array if one of its chunks is lost or cut short, and name that file.
+
+    Zarr takes a lost chunk for NaN. Blosc trusts a chunk's header, and reads past the end of one that was cut short.
+    """
+    for index in range(_open(array).nchunks):
+        path = _chunk_path(array, index)
+        with reading(str(path)), path.open("rb") as file:
+            (stated_bytes,) = _BLOSC_LENGTH.unpack(file.read(_BLOSC_LENGTH.size))
+            if stated_bytes != path.stat().st_size:
+                raise ValueError("it is of the wrong size")
+
+
+def _open(array: Path) -> zarr.Array:
+    with reading(str(array)):
+        return zarr.open_array(array, mode="r", zarr_format=2)
+
+
+def _chunk_path(array: Path, index: int) -> Path:
+    return array / f"{index}.0.0"

@@ -1,23 +1,22 @@
 """How a stored series is laid out: as Zarr, on CF coordinates."""
 
-from typing import TYPE_CHECKING
+import numpy as np
+import xarray as xr
 
 from dco_cli.geometry.grid import Grid
 
-if TYPE_CHECKING:
-    import xarray as xr
-
-STORE = "fields.zarr"
+STORE = "fields.zarr"  # its name in a data set's folder
 DIMS = ("time", "latitude", "longitude")
 
 
-def grid_coords(grid: Grid) -> dict[str, "xr.Variable"]:
-    import xarray as xr  # slow to import, and `dco features` does without it
-
-    axes = (("latitude", grid.lat, "degrees_north", "Y"), ("longitude", grid.lon, "degrees_east", "X"))
+def grid_coords(grid: Grid) -> dict[str, xr.Variable]:
+    """The grid's `latitude` and `longitude` coordinates, with their CF attributes."""
     return {
-        name: xr.Variable(
-            name, values, {"standard_name": name, "long_name": name, "units": units, "axis": axis}, {"_FillValue": None}
-        )
-        for name, values, units, axis in axes
+        "latitude": _coordinate("latitude", grid.lat, "degrees_north", "Y"),
+        "longitude": _coordinate("longitude", grid.lon, "degrees_east", "X"),
     }
+
+
+def _coordinate(name: str, degrees: np.ndarray, units: str, axis: str) -> xr.Variable:
+    attrs = {"standard_name": name, "long_name": name, "units": units, "axis": axis}
+    return xr.Variable(name, degrees, attrs, encoding={"_FillValue": None})  # CF forbids one on a coordinate

@@ -19,13 +19,13 @@ from dco_cli.data.selection import DataOptions, Selection, select
 from dco_cli.data.series import Series, open_series
 from dco_cli.data.sources.alternatives import MIRROR_VARIABLE, offer
 from dco_cli.data.sources.cds import ClimateDataStore
-from dco_cli.data.sources.pieces import write_piece
 from dco_cli.data.sources.source import Download, Request, Source, SourceError
 from dco_cli.data.sources.transfers import TRANSFERS, arrivals
 from dco_cli.data.sources.weatherbench1 import WeatherBench1
 from dco_cli.data.sources.weatherbench2 import WeatherBench2
 from dco_cli.data.splits import boundaries
 from dco_cli.data.store import grid_coords
+from dco_cli.data.writer import write_fields
 from dco_cli.errors import DcoError, listing
 from dco_cli.geometry.grid import SCALES_DEG, Grid
 from dco_cli.progress import log, track
@@ -76,6 +76,11 @@ def _completed(options: DataOptions, source: Source) -> tuple[Request, DataOptio
     return request, options, Selection(inputs, targets or changing, changing, grid, request.times, step, split)
 
 
+def _download_folder(piece: Path) -> Path:
+    """Where a download lies until it is cut down to `piece`."""
+    return piece.with_suffix("")
+
+
 class Fetch:
     """One request to one source. Call `plan`, then `run`, then `select` on the pieces that `run` gives."""
 
@@ -121,9 +126,13 @@ class Fetch:
         left = self._left(folder)
         if left:
             self.source.connect()
+
+        def folder_of(download: Download) -> Path:
+            return _download_folder(self._piece(folder, download))
+
         with (
             track("Fetching", sum(download.transfer_bytes for download in left)) as advance,
-            closing(arrivals(left, lambda download: self._piece(folder, download).with_suffix(""), advance)) as arrived,
+            closing(arrivals(left, folder_of, advance)) as arrived,
             self._offering_another(),
         ):
             # The NetCDF library is not thread-safe, so what arrives is opened here, one download at a time.
@@ -143,34 +152,49 @@ class Fetch:
         return selection
 
     def _cut_down(self, download: Download, files: Files, piece: Path, workers: Workers) -> None:
-        """Keep the wanted levels and times, checked and on the wanted grid, and delete the download."""
+        """Keep the wanted levels and times as `piece`, checked and on the wanted grid, and delete the download."""
         try:
             with open_series(files, label=download.label) as series, staged(piece) as aside:
-                series.require_readable(download.channels)
-                if missing := [name for name in download.channels if name not in series.channels]:
-                    raise DcoError(
-                        f"{download.label} lacks {listing(missing)}. It holds {listing(series.channels, 20)}. "
-                        "Give --inputs, and any --targets, without what it lacks."
-                    )
-                series.require_cover(download.channels, self.grid, "the data set's grid")
-                times = self.request.times
-                if changing := [name for name in download.channels if not series.is_static(name)]:
-                    times = np.intersect1d(series.shared_times(changing), times)
-                    if not len(times):
-                        raise DcoError(f"{download.label} holds none of the times asked for.")
-                # A mirror of something other than ERA5 says so in its files.
-                own = series.attribute("source")
-                origin = f"{own}, in the layout of {self.source.title}" if own else f"ERA5 ({self.source.title})"
-                allow_nan = self.options.drop_nan
-                write_piece(
-                    aside, series, download.channels, times, self.grid, workers, source=origin, allow_nan=allow_nan
+                self._require_channels(download, series)
+                write_fields(
+                    aside,
+                    series,
+                    download.channels,
+                    self._times_to_keep(download, series),
+                    self.grid,
+                    workers,
+                    source=self._origin_of(series),
+                    allow_nan=self.options.drop_nan,  # such times are dropped when the pieces are joined
                 )
         except (WriteError, MissingValuesError, ClusterError):
             raise  # the download is sound, and serves the next attempt
         except DcoError:
-            discard(piece.with_suffix(""))
+            discard(_download_folder(piece))
             raise
-        discard(piece.with_suffix(""))
+        discard(_download_folder(piece))
+
+    def _require_channels(self, download: Download, series: Series) -> None:
+        series.require_readable(download.channels)
+        if missing := [name for name in download.channels if name not in series.channels]:
+            raise DcoError(
+                f"{download.label} lacks {listing(missing)}. It holds {listing(series.channels, 20)}. "
+                "Give --inputs, and any --targets, without what it lacks."
+            )
+        series.require_cover(download.channels, self.grid, "the data set's grid")
+
+    def _times_to_keep(self, download: Download, series: Series) -> np.ndarray:
+        changing = [name for name in download.channels if not series.is_static(name)]
+        if not changing:
+            return self.request.times
+        times = np.intersect1d(series.shared_times(changing), self.request.times)
+        if not len(times):
+            raise DcoError(f"{download.label} holds none of the times asked for.")
+        return times
+
+    def _origin_of(self, series: Series) -> str:
+        """A mirror of something other than ERA5 says so in its files."""
+        stated = series.attribute("source")
+        return f"{stated}, in the layout of {self.source.title}" if stated else f"ERA5 ({self.source.title})"
 
     def _piece(self, folder: Path, download: Download) -> Path:
         tag = download_tag(self.name, download.label, download.channels, self.request.step, self.request.spacing_deg)

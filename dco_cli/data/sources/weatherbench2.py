@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 import xarray as xr
 
-from dco_cli.data.humidity import relative_humidity
+from dco_cli.data.sources.humidity import relative_humidity
 from dco_cli.data.sources.remote import file_system, storage_options
 from dco_cli.data.sources.retries import CorruptError, retrying
 from dco_cli.data.sources.source import ERA5_NAMES, Download, Request, Source, SourceError

@@ -303,6 +303,20 @@ def test_a_killed_fetch_resumes_without_fetching_finished_work(server, dco):
     assert_whole(DataSet.find().path)
 
 
+def test_pieces_that_an_earlier_release_left_as_netcdf_are_used(server, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr("dco_cli.data.prepare.discard", lambda folder: None)
+        fetch(server)
+    for piece in Path("dco-work").glob("data/.*.partial/*.piece"):
+        fields = xr.load_dataset(piece, engine="zarr").drop_encoding()
+        shutil.rmtree(piece)
+        piece.mkdir()
+        fields.to_netcdf(piece / "fields.nc")
+    server.served = []
+    assert_whole(fetch(server, overwrite=True))
+    assert body_bytes(server) == 0
+
+
 def test_a_channel_that_the_source_lacks_is_refused_at_once(server):
     with pytest.raises(DcoError, match="cannot fetch msl, z123"):
         fetch(server, inputs="t2m,msl,z123")

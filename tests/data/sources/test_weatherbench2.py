@@ -10,7 +10,7 @@ import zarr
 import dco_cli
 from dco_cli import DcoError
 from dco_cli.data.dataset import DataSet
-from dco_cli.data.humidity import relative_humidity
+from dco_cli.data.sources.humidity import relative_humidity
 from dco_cli.data.sources.source import WEATHERBENCH_LEVELS_HPA
 from dco_cli.data.sources.weatherbench2 import STORES
 from dco_cli.geometry.grid import Grid
