@@ -11,22 +11,36 @@ from dco_cli.sizes import MAX_LEADS
 
 Duration = str | timedelta | np.timedelta64
 Leads = Duration | Iterable[Duration]
-_MINUTES = {"min": 1, "mins": 1, "minute": 1, "minutes": 1, "d": 1440, "day": 1440, "days": 1440}
-_MINUTES |= dict.fromkeys(["h", "hr", "hrs", "hour", "hours"], 60)
+_MINUTES_PER_UNIT = {
+    **dict.fromkeys(["min", "mins", "minute", "minutes"], 1),
+    **dict.fromkeys(["h", "hr", "hrs", "hour", "hours"], 60),
+    **dict.fromkeys(["d", "day", "days"], 1440),
+}
+_MINUTES_LIMIT = 1_000_000 * 1440  # a million days, the same in any unit, so that what is read can be written back
 
 
 def parse_duration(text: Duration) -> timedelta:
-    """From `9h`, `540min` or `2d`. A bare number is refused: it could be hours or steps."""
-    if isinstance(text, timedelta):
-        minutes = text.total_seconds() / 60
-    elif isinstance(text, np.timedelta64) and np.datetime_data(text.dtype)[0] not in ("generic", "M", "Y"):
-        minutes = float(text / np.timedelta64(1, "m"))
-    else:
-        match = re.fullmatch(r"(\d{1,6}(?:\.\d+)?)\s*([a-z]+)", str(text).strip().lower())
-        minutes = round(float(match[1]) * _MINUTES.get(match[2], 0), 6) if match else 0
-    if not minutes >= 1 or minutes % 1:
+    """Read a duration of whole minutes, such as `9h`, `540min` or `2d`.
+
+    A bare number is refused: it could be hours or steps.
+    """
+    minutes = _minutes(text)
+    if not 1 <= minutes < _MINUTES_LIMIT or minutes % 1:
         raise DcoError(f"'{text}' is not a duration. Give whole minutes or more, with a unit: 9h, 540min, 2d.")
     return timedelta(minutes=minutes)
+
+
+def _minutes(text: Duration) -> float:
+    """Its length, or 0 if it has none that is fixed."""
+    if isinstance(text, timedelta):
+        return text.total_seconds() / 60
+    if isinstance(text, np.timedelta64) and np.datetime_data(text.dtype)[0] not in ("generic", "M", "Y"):
+        return float(text / np.timedelta64(1, "m"))
+    match = re.fullmatch(r"(\d+(?:\.\d+)?)\s*([a-z]+)", str(text).strip().lower())
+    if not match:
+        return 0
+    count, unit = match.groups()
+    return round(float(count) * _MINUTES_PER_UNIT.get(unit, 0), 6)  # 4.1h is whole minutes, though not in floats
 
 
 def parse_leads(leads: Leads) -> list[timedelta]:

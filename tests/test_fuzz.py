@@ -84,8 +84,19 @@ def test_leads_are_read_as_written(case):
 def test_any_leads_ascend_and_read_back(text):
     leads = accepted(times.parse_leads, text)
     assert leads[0] >= timedelta(minutes=1) and leads == sorted(set(leads))
-    within_a_year = [lead for lead in leads if lead.days < 365]  # centuries take more digits than a duration may have
-    assert not within_a_year or times.parse_leads(times.format_leads(within_a_year)) == within_a_year
+    assert times.parse_leads(times.format_leads(leads)) == leads
+
+
+@pytest.mark.parametrize("text", ["106100d", "999999d", "999999.0625d"])
+def test_the_longest_durations_read_back(text):
+    duration = times.parse_duration(text)
+    assert times.parse_duration(times.format_duration(duration)) == duration
+
+
+@pytest.mark.parametrize("text", ["1000000d", "24000000h", "1440000000min", "9" * 400 + "h", timedelta.max])
+def test_a_million_days_are_refused_in_any_unit(text):
+    with pytest.raises(DcoError, match="is not a duration"):
+        times.parse_duration(text)
 
 
 @st.composite
