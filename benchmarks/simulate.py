@@ -49,6 +49,7 @@ VARIABLES = {
 
 
 def on_small_grid(field: xr.DataArray, units: str) -> xr.DataArray:
+    """Regrid a field of the model to the small scale."""
     field = field.transpose(..., "lat", "lon")
     values = regrid(field.values, Grid.of(field.lat, field.lon), GRID)
     coords = {dim: field[dim].variable for dim in field.dims[:-2]} | {"lat": GRID.lat, "lon": GRID.lon}
@@ -93,21 +94,23 @@ def simulate(start: pd.Timestamp) -> Iterator[xr.Dataset]:
 def periods(edges: pd.DatetimeIndex) -> Iterator[xr.Dataset]:
     """One unbroken simulation, cut at `edges`."""
     stretches = simulate(edges[0])
-    held = [next(stretches)]
+    pending = [next(stretches)]
     for start, end in itertools.pairwise(edges):
-        while held[-1].time[-1] < end.to_datetime64():
-            held.append(next(stretches))
-        yield xr.concat(held, "time").sel(time=slice(start, end - pd.Timedelta(seconds=1)))
-        held = held[-1:]
+        while pending[-1].time[-1] < end.to_datetime64():
+            pending.append(next(stretches))
+        yield xr.concat(pending, "time").sel(time=slice(start, end - pd.Timedelta(seconds=1)))
+        pending = pending[-1:]
 
 
 def constants() -> xr.Dataset:
+    """The model's orography and land-sea mask."""
     terrain = xr.open_dataset(BOUNDARIES / "terrain.nc")
     fields = {"orography": on_small_grid(terrain.orog, "m"), "lsm": on_small_grid(terrain.lsm, "(0 - 1)")}
     return xr.Dataset(fields, attrs=ATTRS)
 
 
 def write_sample(path: Path) -> None:
+    """Write the demo's sample: 54 days of five channels, packed as 16-bit integers."""
     weather = next(periods(pd.date_range("2016-02-01", periods=2, freq="54D")))
     sample, encoding = constants(), {}
     for name, level in (("t2m", None), ("u10", None), ("v10", None), ("t", 850), ("z", 500)):
@@ -125,6 +128,7 @@ def write_sample(path: Path) -> None:
 
 
 def write_archive(folder: Path, first_year: int, last_year: int) -> None:
+    """Write these years, both included, in WeatherBench 1's layout."""
     root = folder / "5.625deg"
     (root / "constants").mkdir(parents=True)
     constants().to_netcdf(root / "constants/constants_5.625deg.nc")

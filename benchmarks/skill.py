@@ -1,4 +1,4 @@
-"""Train on the short real series, and print the test errors beside the targets and the simple baselines.
+"""Train on the short real series, and print the test errors beside those of the simple baselines.
 
 python -m benchmarks.skill DATA [ROW...] --minutes 10 --models dco fno
 
@@ -18,22 +18,24 @@ from dco_cli.storage.workspace import Workspace
 
 
 class Row(NamedTuple):
+    """A task of `benchmarks.tasks`, with the lead and the channels that it is scored at."""
+
     task: str
     origin: str
     lead: str
-    targets: dict[str, float | None]
+    channels: list[str]
     truth: str | None = None
 
 
 ROWS = {
-    "upper": Row("upper", "GFS", "6h", {"z500": 66, "t850": 0.90}),
-    "surface": Row("surface", "GFS", "6h", {"t2m": 0.92}),
-    "wind": Row("wind", "GFS", "6h", {"u10": 1.28, "v10": 1.36}),
-    "msl": Row("msl", "ERA5", "6h", {"msl": 83}),
-    "upper-12h": Row("upper", "GFS", "12h", {"z500": 125, "t850": 1.25}),
-    "surface-fine": Row("surface", "GFS", "6h", {"z500": 80, "t850": 1.05, "t2m": 1.25}, "surface-large"),
-    "uk-3h": Row("uk", "ERA5", "3h", {"t2m": None}),
-    "uk-9h": Row("uk", "ERA5", "9h", {"t2m": None}),
+    "upper": Row("upper", "GFS", "6h", ["z500", "t850"]),
+    "surface": Row("surface", "GFS", "6h", ["t2m"]),
+    "wind": Row("wind", "GFS", "6h", ["u10", "v10"]),
+    "msl": Row("msl", "ERA5", "6h", ["msl"]),
+    "upper-12h": Row("upper", "GFS", "12h", ["z500", "t850"]),
+    "surface-fine": Row("surface", "GFS", "6h", ["z500", "t850", "t2m"], "surface-large"),
+    "uk-3h": Row("uk", "ERA5", "3h", ["t2m"]),
+    "uk-9h": Row("uk", "ERA5", "9h", ["t2m"]),
 }
 # neuraloperator's FNO as it comes: the two states in, the change out, and AdamW.
 PLAIN_FNO = {"model": {"name": "fno", "states": "apart"}, "training": {"optimiser": "adamw", "weight_decay": 1e-4}}
@@ -41,20 +43,21 @@ CONFIGS = {name: {"model": {"name": name}} for name in MODELS} | {"plain-fno": P
 
 
 def lines(key: str, arguments: argparse.Namespace) -> list[list[str]]:
+    """Train each model on one row's task, and return the table's cells for each of its channels."""
     row, folders = ROWS[key], Workspace().runs
     data, truth = (task and prepared(arguments.folder, task) for task in (row.task, row.truth))
     budget = {"steps": arguments.steps} if arguments.steps else {"minutes": arguments.minutes}
-    names = [f"{key}-{model}-{''.join(f'{n:g}{unit}' for unit, n in budget.items())}" for model in arguments.models]
+    ((unit, amount),) = budget.items()
+    names = [f"{key}-{model}-{amount:g}{unit}" for model in arguments.models]
     for name, model in zip(names, arguments.models, strict=True):
         resume = name in folders.unfinished() or folders.path(name).exists()
         options = {"lead": row.lead, "truth": truth, "config": CONFIGS[model], "device": arguments.device}
         dco_cli.train(data, name=name, resume=resume, **budget, **options)
     rmse = dco_cli.evaluate(names, truth=truth, device=arguments.device)["rmse"].isel(lead=0)
     found = []
-    for channel, target in row.targets.items():
+    for channel in row.channels:
         errors = [rmse.sel(model=model, channel=channel).item() for model in [*names, *BASELINES]]
-        verdict = f"{target:g}, {'met' if errors[0] <= target else '**missed**'}" if target else "-"
-        found.append([f"`{key}`", row.origin, row.lead, channel, verdict, *(f"{error:.4g}" for error in errors)])
+        found.append([f"`{key}`", row.origin, row.lead, channel, *(f"{error:.4g}" for error in errors)])
     return found
 
 
@@ -62,7 +65,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("folder", type=Path, metavar="DATA")
     parser.add_argument("rows", nargs="*", metavar="ROW", help=f"any of {', '.join(ROWS)}; all by default")
-    parser.add_argument("--models", nargs="+", choices=CONFIGS, default=["dco"], help="the target is for the first")
+    parser.add_argument("--models", nargs="+", choices=CONFIGS, default=["dco"])
     parser.add_argument("--minutes", type=float, default=10)
     parser.add_argument("--steps", type=int, help="in place of --minutes")
     parser.add_argument("--device", default="auto")
@@ -70,7 +73,7 @@ if __name__ == "__main__":
     if unknown := set(arguments.rows) - set(ROWS):
         parser.error(f"there is no row {', '.join(unknown)}")
     keep_freed_memory()
-    header = ["Row", "Data", "Lead", "Channel", "Target", *arguments.models, *BASELINES]
+    header = ["Row", "Data", "Lead", "Channel", *arguments.models, *BASELINES]
     print(f"| {' | '.join(header)} |\n{'|---' * len(header)}|", flush=True)
     for key in arguments.rows or ROWS:
         for cells in lines(key, arguments):

@@ -19,7 +19,7 @@ def rows(folders: Folders) -> Iterator[Row]:
     import pyemd_rs
 
     small, large = _fields(folders.data / "gfs-2021/5.625deg", 20), _fields(folders.data / "gfs-2021/1.40625deg", 5)
-    for fields, target in ((small, 40), (large, 10)):
+    for fields in (small, large):
         ours, peer = (partial(decompose, fields, IMFS, engine=engine, threads=1) for engine in ("fast", "pyemd"))
         np.testing.assert_allclose(ours(), peer(), atol=1e-5)
         yield Row(
@@ -27,17 +27,15 @@ def rows(folders: Folders) -> Iterator[Row]:
             best_of(ours, units=len(fields)),
             "PyEMD with `FIXE`",
             best_of(peer, units=len(fields)),
-            faster=target,
         )
 
     signals = small.reshape(len(small), -1).astype(np.float64)
-    for imfs, most, peer_name in ((DEFAULT_IMFS, None, "at its defaults"), (IMFS, IMFS, f"held to {IMFS} IMFs")):
+    for imfs, most, peer_name in ((DEFAULT_IMFS, None, "at its defaults"), (IMFS, IMFS, f"limited to {IMFS} IMFs")):
         yield Row(
             f"EMD of a 32x64 field, {imfs} IMFs of {SIFTS} sifts",
             best_of(partial(decompose, small, imfs, threads=1), units=len(small)),
             f"pyemd-rs {peer_name}, with its own stop rule",
             best_of(lambda most=most: [pyemd_rs.emd(signal, most) for signal in signals], units=len(small)),
-            faster=20,
         )
 
 

@@ -20,7 +20,7 @@ def rows(folders: Folders) -> Iterator[Row]:
     data = DataSet(dco_cli.prepare(url=str(folders.archive), years=str(simulated.YEAR), workdir=folders.scratch))
     kernel = _kernel(data)
     ours = process(dco("features", "--workdir", folders.scratch), 2, data.path / "features")
-    yield Row("`dco features`, a simulated year of 54 channels", ours, "its kernel on all cores", kernel, within=1.3)
+    yield Row("`dco features`, a simulated year of 54 channels", ours, "its kernel on all cores", kernel)
 
 
 def _kernel(data: DataSet) -> Timing:

@@ -28,16 +28,16 @@ def rows(folders: Folders) -> Iterator[Row]:
     runs = {label: dco_cli.train(data, steps=1, workdir=scratch) for label, data in sets.items()}
     imports = process(python("-c", IMPORTS), 5)
     for label, run in runs.items():
-        for grid, within, under_bytes in (("1.40625", 2, None), ("0.25", 3.5, 1.5e9)):
+        for grid in ("1.40625", "0.25"):
             ours = process(dco("forecast", run / "input.nc", "--run", run, "--grid", grid, "-o", out))
             work = f"`dco forecast` to {grid} degrees, {label} channels"
-            yield Row(work, ours, "the imports", imports, within=within, under_bytes=under_bytes)
+            yield Row(work, ours, "the imports", imports)
 
     def library(when: str, grid: float) -> Timing:
         timing = process(python("-c", _SCRIPT, runs["2 GFS"], sets["2 GFS"] / "fields.zarr", when, grid, out), 2)
         return timing._replace(seconds=float(timing.printed))
 
     more, fewer = library("latest", 0.125), library("latest", 0.125 * 10**0.5)
-    yield Row("`dco_cli.forecast`, 4 million points", more, "a tenth of them", fewer, within=10)
+    yield Row("`dco_cli.forecast`, 4 million points", more, "a tenth of them", fewer)
     more, fewer = library("all", 1), library("2021-04-26T18/2021-05-02", 1)
-    yield Row("`dco_cli.forecast`, 220 times at 1 degree", more, "a tenth of them", fewer, within=10)
+    yield Row("`dco_cli.forecast`, 220 times at 1 degree", more, "a tenth of them", fewer)

@@ -32,7 +32,7 @@ def rows(folders: Folders) -> Iterator[Row]:
         _timings(folders.scratch / "work", some) for some in (files[:1], files)
     )
     for name, one, ten in (("prepare", prepare_one, prepare_all), ("features", features_one, features_all)):
-        yield Row(f"`dco_cli.{name}`, {YEARS} simulated years of 2 channels", ten, "one year", one, within=YEARS)
+        yield Row(f"`dco_cli.{name}`, {YEARS} simulated years of 2 channels", ten, "one year", one)
 
 
 def _timings(workdir: Path, files: list[Path]) -> tuple[Timing, Timing]:

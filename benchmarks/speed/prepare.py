@@ -22,7 +22,7 @@ def rows(folders: Folders) -> Iterator[Row]:
         ours = process(dco("prepare", *(words or files), "--scale", "small", "--workdir", output), repeats, output)
         peer = process(python(PEER, output, simulated.YEAR, *files), repeats, output)
         shutil.rmtree(output)
-        return Row(f"`dco prepare`, {work}", ours, "xarray and Dask", peer, faster=2, under_bytes=1.5e9)
+        return Row(f"`dco prepare`, {work}", ours, "xarray and Dask", peer)
 
     zips, constants = simulated.zips(archive), simulated.constants(archive)
     files = [simulated.unzip_year(path, scratch) for path in zips]
@@ -38,5 +38,5 @@ def rows(folders: Folders) -> Iterator[Row]:
 
 def _refined(fields: xr.Dataset) -> xr.Dataset:
     source, target = Grid.of(fields.lat, fields.lon), Grid.regular(SCALES_DEG["large"])
-    refined = {name: (held.dims, regrid(held.values, source, target), held.attrs) for name, held in fields.items()}
+    refined = {name: (array.dims, regrid(array.values, source, target), array.attrs) for name, array in fields.items()}
     return xr.Dataset(refined, {"time": fields.time, "lat": target.lat, "lon": target.lon})

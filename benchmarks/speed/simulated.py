@@ -20,14 +20,17 @@ ALOFT = (
 
 
 def zips(archive: Path, variables: Iterable[str] = (*SURFACE, *ALOFT)) -> list[Path]:
+    """The archive's zip of each variable."""
     return [archive / f"5.625deg/{variable}/{variable}_5.625deg.zip" for variable in variables]
 
 
 def constants(archive: Path) -> Path:
+    """The archive's file of static fields."""
     return archive / "5.625deg/constants/constants_5.625deg.nc"
 
 
 def unzip_year(path: Path, folder: Path) -> Path:
+    """Extract the file of `YEAR` from a zip, into `folder`."""
     with zipfile.ZipFile(path) as file:
         return Path(file.extract(next(name for name in file.namelist() if f"_{YEAR}_" in name), folder))
 

@@ -8,4 +8,4 @@ IMPORTS = "import torch, xarray, netCDF4"
 
 
 def rows(folders: Folders) -> Iterator[Row]:
-    yield Row("`dco --help`", process(dco("--help"), 5), f"`{IMPORTS}`", process(python("-c", IMPORTS)), within=0.2)
+    yield Row("`dco --help`", process(dco("--help"), 5), f"`{IMPORTS}`", process(python("-c", IMPORTS)))

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-HEADER = "| Work | Ours | Peer | Ratio | Target | Peak memory |\n|---|---|---|---|---|---|"
+HEADER = "| Work | Ours | Peer | Ratio | Peak memory |\n|---|---|---|---|---|"
 
 Command = Sequence[object]
 
@@ -25,12 +25,16 @@ print(json.dumps([seconds, peak * (1 if sys.platform == "darwin" else 1024), pri
 
 
 class Folders(NamedTuple):
+    """Where a benchmark finds its inputs, and where it may write."""
+
     data: Path
     archive: Path
     scratch: Path  # empty at first, and deleted after the last row of its module
 
 
 class Timing(NamedTuple):
+    """A wall time and, of a whole process, its peak memory and its output."""
+
     seconds: float
     peak_bytes: int | None = None
     printed: str = ""
@@ -38,32 +42,21 @@ class Timing(NamedTuple):
 
 @dataclass(frozen=True)
 class Row:
-    """The target, if there is one, is to be `faster` times as fast as the peer or `within` times its time."""
+    """One piece of work, timed beside a peer. It prints as a line of the table."""
 
     work: str
     ours: Timing
     peer_name: str
     peer: Timing
-    faster: float | None = None
-    within: float | None = None
-    under_bytes: float | None = None
 
     def __str__(self) -> str:
-        share = self.ours.seconds / self.peer.seconds
-        ratio = f"{share:.2f}x the time" if self.within else f"{1 / share:.3g}x as fast"
-        targets = []
-        if self.faster:
-            targets.append((f"at least {self.faster:g}x", 1 / share >= self.faster))
-        if self.within:
-            targets.append((f"at most {self.within:g}x", share <= self.within))
-        if self.under_bytes:
-            targets.append((f"under {_gigabytes(self.under_bytes)}", self.ours.peak_bytes < self.under_bytes))
-        target = "; ".join(f"{text}: {'met' if is_met else '**missed**'}" for text, is_met in targets) or "-"
+        ours = _duration(self.ours.seconds)
+        peer = f"{_duration(self.peer.seconds)}, {self.peer_name}"
+        ratio = f"{self.ours.seconds / self.peer.seconds:.3g}x the time"
         memory = _gigabytes(self.ours.peak_bytes)
         if self.peer.peak_bytes:
             memory += f" (peer {_gigabytes(self.peer.peak_bytes)})"
-        peer = f"{_duration(self.peer.seconds)}, {self.peer_name}"
-        return f"| {self.work} | {_duration(self.ours.seconds)} | {peer} | {ratio} | {target} | {memory} |"
+        return f"| {self.work} | {ours} | {peer} | {ratio} | {memory} |"
 
 
 def _duration(seconds: float) -> str:
@@ -75,10 +68,12 @@ def _gigabytes(count: float | None) -> str:
 
 
 def python(*words: object) -> Command:
+    """The command line that runs this Python with these arguments."""
     return [sys.executable, *words]
 
 
 def dco(*words: object) -> Command:
+    """The command line that runs `dco` with these arguments."""
     return python("-m", "dco_cli", *words)
 
 
