@@ -11,15 +11,21 @@ MODULES = {"cds": "cdsapi", "dask": "distributed", "fno": "neuralop", "grib": "e
 
 
 def has_extra(extra: str) -> bool:
+    """Whether an extra is installed. It is not imported."""
     return find_spec(MODULES[extra]) is not None
 
 
 def install_command(extra: str) -> str:
-    """It names the libraries themselves, which works however dco was installed."""
-    declared = (line.partition(";") for line in requires("dco-cli") or [])
-    return shlex.join(["pip", "install", *(name for name, _, marker in declared if marker[:-1].endswith(extra))])
+    """The pip command for an extra. It names the libraries themselves, which works however dco was installed."""
+    libraries = []
+    for requirement in requires("dco-cli") or []:
+        library, _, marker = requirement.partition(";")  # as in: eccodes>=2.43; extra == 'grib'
+        if marker.rstrip("'\"").endswith(extra):
+            libraries.append(library)
+    return shlex.join(["pip", "install", *libraries])
 
 
 def require_extra(extra: str, purpose: str) -> None:
+    """Refuse `purpose`, which is the subject of the message, unless the extra is installed."""
     if not has_extra(extra):
         raise DcoError(f"{purpose} needs the '{extra}' extra. Install it with: {install_command(extra)}")

@@ -13,6 +13,8 @@ log = logging.getLogger("dco_cli")
 
 
 class Advance(Protocol):
+    """Adds `amount` finished units to a task, with a few words on its state if there are any."""
+
     def __call__(self, amount: float, status: str = "") -> None: ...
 
 
@@ -25,6 +27,7 @@ def _ignore(amount: float, status: str = "") -> None:
 
 @contextmanager
 def unseen(description: str, total: float) -> Iterator[Advance]:
+    """The display that shows nothing, which is the library's default."""
     yield _ignore
 
 
@@ -32,5 +35,5 @@ display: ContextVar[Display] = ContextVar("display", default=unseen)
 
 
 def track(description: str, total: float) -> AbstractContextManager[Advance]:
-    """A task of `total` units. The function that it yields adds finished units, from any thread."""
+    """Start a task of `total` units. The function that it yields adds finished units, from any thread."""
     return display.get()(description, total)

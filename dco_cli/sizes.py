@@ -16,5 +16,5 @@ DEFAULT_IMFS = 2
 
 
 def cache_bytes(values: int, imfs: int) -> int:
-    """The feature cache holds each value as a float32, and each of its IMFs as a float16."""
+    """The size of the feature cache, which holds each value as a float32 and each of its IMFs as a float16."""
     return values * (4 + 2 * imfs)

@@ -44,36 +44,43 @@ def _minutes(text: Duration) -> float:
 
 
 def parse_leads(leads: Leads) -> list[timedelta]:
-    """From `6h`, `3h,6h,9h`, a range such as `6h-5d` in steps of its first, or a list of these. They ascend."""
-    given = list(leads) if isinstance(leads, Iterable) and not isinstance(leads, str) else [leads]
-    items = [
-        item
-        for held in given
-        for item in (re.split(r"(?i),|(?<=[a-z]) +(?=\d)", held) if isinstance(held, str) else [held])
-    ]
+    """Read `6h`, `3h,6h,9h`, a range such as `6h-5d` in steps of its first, or a list of these. The result ascends."""
     found: set[timedelta] = set()
-    for item in [held for held in items if str(held).strip()] or [""]:
-        ends = item.split("-") if isinstance(item, str) and re.fullmatch(r"\s*\w[^-]*-[^-]+", item) else [item]
+    for item in _lead_items(leads) or [""]:  # nothing at all is refused as an empty duration
+        is_range = isinstance(item, str) and re.fullmatch(r"\s*\w[^-]*-[^-]+", item)
+        ends = str(item).split("-") if is_range else [item]
         first, last = parse_duration(ends[0]), parse_duration(ends[-1])
         if last % first:
             raise DcoError(f"In the leads '{item}', the last must be a multiple of the first, as in 6h-48h.")
-        found.update(first * n for n in range(1, min(last // first, MAX_LEADS + 1) + 1))
+        count = min(last // first, MAX_LEADS + 1)  # one too many is enough to refuse them
+        found.update(first * multiple for multiple in range(1, count + 1))
         if len(found) > MAX_LEADS:
             raise DcoError(f"That is more than the limit of {MAX_LEADS} leads.")
     return sorted(found)
 
 
+def _lead_items(leads: Leads) -> list[Duration]:
+    """Each single lead or range. In text they are parted by commas, or by spaces between a unit and a number."""
+    given = list(leads) if isinstance(leads, Iterable) and not isinstance(leads, str) else [leads]
+    items: list[Duration] = []
+    for entry in given:
+        items += re.split(r"(?i),|(?<=[a-z]) +(?=\d)", entry) if isinstance(entry, str) else [entry]
+    return [item for item in items if str(item).strip()]
+
+
 def format_leads(leads: Iterable[timedelta]) -> str:
+    """Write leads as `parse_leads` reads them: `6h,12h`."""
     return ",".join(map(format_duration, leads))
 
 
 def format_duration(duration: timedelta) -> str:
+    """Write a duration in hours if they are whole, and otherwise in minutes: `48h`, `90min`."""
     minutes = round(duration.total_seconds() / 60)
     return f"{minutes}min" if minutes % 60 else f"{minutes // 60}h"
 
 
 def parse_time(text: str | datetime) -> np.datetime64:
-    """From ISO 8601, such as `2021-04-15` or `2021-04-15T06`."""
+    """Read an ISO 8601 time, such as `2021-04-15` or `2021-04-15T06`. One with a zone is converted to UTC."""
     try:
         time = text if isinstance(text, datetime) else datetime.fromisoformat(str(text).strip())
         time = time.astimezone(UTC).replace(tzinfo=None) if time.tzinfo else time
@@ -83,15 +90,17 @@ def parse_time(text: str | datetime) -> np.datetime64:
 
 
 def format_time(time: np.datetime64 | datetime) -> str:
+    """Write a time to the minute: `2021-04-15T06:00`."""
     return str(np.array(time, "datetime64[m]"))
 
 
 def format_span(times: np.ndarray) -> str:
+    """Write the first and the last of some ascending times, for a message."""
     return f"{format_time(times[0])} to {format_time(times[-1])}" if len(times) else "no times"
 
 
 def parse_years(text: str) -> range:
-    """From `2018` or `2006-2018`, both ends included."""
+    """Read `2018` or `2006-2018`, both ends included."""
     match = re.fullmatch(r"(\d{4})(?:\s*[-\u2013/:]\s*(\d{4}))?", str(text).strip())
     years = range(int(match[1]), int(match[2] or match[1]) + 1) if match else range(0)
     if not years or not years.start:
@@ -100,15 +109,19 @@ def parse_years(text: str) -> range:
 
 
 def year_start(year: int) -> np.datetime64:
+    """The midnight at which a year begins."""
     return np.datetime64(f"{year:04}", "s")
 
 
 def commonest_gap(times: np.ndarray) -> timedelta:
+    """The most frequent interval between neighbours among some ascending times."""
     gaps, counts = np.unique(np.diff(times), return_counts=True)
     return gaps[counts.argmax()].item()
 
 
 def on_step(times: np.ndarray, step: timedelta) -> np.ndarray:
     """The times that lie a whole number of steps from midnight or, if none does, from the first."""
-    phase = times.astype("datetime64[s]").astype(np.int64) % int(step.total_seconds())
-    return times[phase == (0 if (phase == 0).any() else phase[:1])]
+    seconds = times.astype("datetime64[s]").astype(np.int64)
+    phases = seconds % int(step.total_seconds())
+    wanted_phase = 0 if (phases == 0).any() else phases[:1]
+    return times[phases == wanted_phase]

@@ -12,7 +12,9 @@ from cf_units import Unit, suppress_errors
 
 from dco_cli.text import split_words
 
-GRAVITY = 9.80665
+GRAVITY = 9.80665  # m s-2
+_SCALE_HEIGHT_M = 7500  # over which the pressure falls by a factor of e
+_SEA_LEVEL_HPA = 1013
 OWN_NAME = "dco_channel"  # an attribute that keeps a variable from being read back as a known one that it resembles
 
 
@@ -26,6 +28,7 @@ class Channel:
     standard_name: str | None = None
 
     def attrs(self) -> dict[str, str]:
+        """The attributes with which a file's variable is read back as this channel."""
         attrs = {"units": self.units, "long_name": self.long_name, "standard_name": self.standard_name}
         if identify(self.name, attrs)[0] and not quantity_of(self):
             attrs[OWN_NAME] = self.name
@@ -39,15 +42,19 @@ class Channel:
             return None
         if re.search(r"eastward|zonal wind|\bu[- ](component|wind)", meaning):
             return "eastward"
-        return "northward" if re.search(r"northward|meridional wind|\bv[- ](component|wind)", meaning) else None
+        if re.search(r"northward|meridional wind|\bv[- ](component|wind)", meaning):
+            return "northward"
+        return None
 
 
 @dataclass(frozen=True)
 class Quantity:
+    """A known variable, such as temperature. One on pressure levels gives a channel for each level."""
+
     name: str
     kind: Literal["levels", "surface", "static"]
     units: str
-    limits: tuple[float, float]
+    limits: tuple[float, float]  # past these, a value is a fault of the file
     long_name: str
     standard_name: str
     aliases: str  # in ERA5, WeatherBench, NCEP and CMIP files
@@ -58,18 +65,21 @@ class Quantity:
         return self.name in ("z", "orography")
 
     def channel(self, level_hpa: float | None = None) -> Channel:
+        """The quantity's channel, at this pressure if it is on levels."""
         if level_hpa is None or self.kind != "levels":
             return Channel(self.name, self.units, self.long_name, self.standard_name)
         name = f"{self.name}{level_hpa:g}"
         # u10, u100 and t2 read as heights in metres, so such levels spell out their unit.
-        name += "hPa" if name in QUANTITIES or level_hpa not in _PLAIN_LEVELS_HPA else ""
+        if name in QUANTITIES or level_hpa not in _PLAIN_LEVELS_HPA:
+            name += "hPa"
         return Channel(name, self.units, f"{self.long_name} at {level_hpa:g} hPa", self.standard_name)
 
     def limits_at(self, level_hpa: float | None) -> tuple[float, float]:
+        """The least and the greatest value that it can have at this pressure, in its own units."""
         if self.name != "z" or not level_hpa:
             return self.limits
-        height_m = 7500 * math.log(1013 / level_hpa)
-        margin_m = 1800 + 0.25 * abs(height_m)
+        height_m = _SCALE_HEIGHT_M * math.log(_SEA_LEVEL_HPA / level_hpa)
+        margin_m = 1800 + 0.25 * abs(height_m)  # wider than the weather ever moves a pressure level
         return GRAVITY * (height_m - margin_m), GRAVITY * (height_m + margin_m)
 
 
@@ -111,8 +121,15 @@ QUANTITIES = {quantity.name: quantity for quantity in [
 _BY_ALIAS = {alias: q for q in QUANTITIES.values() for alias in (q.name, *q.aliases.split())}
 # Where quantities share a standard name, it means the first: the one on pressure levels.
 _BY_STANDARD_NAME = {q.standard_name: q for q in reversed(QUANTITIES.values()) if q.standard_name}
-_AT_HEIGHT_M = {("t", 2): "t2m", ("t", 1.5): "t2m"} | {(w, h): f"{w}{h}" for w in "uv" for h in (10, 100)}
-_PLAIN_LEVELS_HPA = {50, 70, *range(100, 1001, 25)}
+_AT_HEIGHT_M = {
+    ("t", 1.5): "t2m",
+    ("t", 2): "t2m",
+    ("u", 10): "u10",
+    ("v", 10): "v10",
+    ("u", 100): "u100",
+    ("v", 100): "v100",
+}
+_PLAIN_LEVELS_HPA = {50, 70, *range(100, 1001, 25)}  # those that a name gives with no unit, as z500 does
 
 # What weather files write, and UDUNITS reads as something else or not at all.
 _SPELLINGS = {"gpm": "m", "mb": "mbar", "c": "degC", "deg c": "degC", "degrees celsius": "degC"}
@@ -126,7 +143,10 @@ PAPER_TARGETS = ("t2m", "u10", "v10", "t850", "z500")
 
 
 def identify(name: str, attrs: Mapping[str, Any] = {}) -> tuple[Quantity | None, float | None]:
-    """What a name stands for, and the pressure in hPa if it gives one. `quantity_of` heeds a channel's units too."""
+    """Find the quantity that a variable's name or CF attributes stand for, and the pressure in hPa if it is named.
+
+    Either may be None. The units are not looked at, as they are by `quantity_of`.
+    """
     if quantity := _BY_ALIAS.get(name.lower()):
         return quantity, None
     match = re.fullmatch(r"([a-z_]+?)_?(\d+(?:\.\d+)?)(?:hpa|mb)?", name.lower())
@@ -143,7 +163,7 @@ def identify(name: str, attrs: Mapping[str, Any] = {}) -> tuple[Quantity | None,
 
 
 def quantity_of(channel: Channel) -> Quantity | None:
-    """None for a variable that only shares a known one's name."""
+    """The known quantity that a channel holds. None for any other, even one that shares a known one's name."""
     quantity, level_hpa = identify(channel.name)
     return quantity if quantity and channel == quantity.channel(level_hpa) else None
 
@@ -156,7 +176,7 @@ def at_height(quantity: Quantity, height_m: float) -> Quantity | None:
 
 
 def parse_channels(names: str | Iterable[str]) -> list[str]:
-    """Channel names from `z500,t850` or a list. Known ones may be in any case, or under an alias."""
+    """Read channel names from `z500,t850` or a list. Known ones may be in any case, or under an alias."""
     channels = []
     for name in split_words(names):
         quantity, level_hpa = identify(name)
@@ -165,6 +185,7 @@ def parse_channels(names: str | Iterable[str]) -> list[str]:
 
 
 def parse_units(text: str) -> Unit | None:
+    """Read units as UDUNITS does, with the spellings of weather files too. None if they are unknown."""
     try:
         with suppress_errors():
             unit = Unit(_SPELLINGS.get(text.strip().lower(), text))
@@ -184,13 +205,16 @@ def conversion(found: str, wanted: str, is_height: bool = False) -> tuple[float,
     source, target = parse_units(found), parse_units(wanted)
     if source is None or target is None:
         return None
-    gravity, units = Unit(f"{GRAVITY} m s-2"), [source]
-    with suppress(ValueError), suppress_errors():  # a logarithmic unit cannot be multiplied
-        units += [source * gravity, source / gravity] if is_height else []
-    for unit in units:
+    readings = [source]
+    if is_height:
+        gravity = Unit(f"{GRAVITY} m s-2")
+        with suppress(ValueError), suppress_errors():  # a logarithmic unit cannot be multiplied
+            readings += [source * gravity, source / gravity]
+    for unit in readings:
         if unit.is_convertible(target):
             offset, one, two = (unit.convert(value, target) for value in (0.0, 1.0, 2.0))
-            # UDUNITS also converts to a reciprocal or a logarithm.
-            if math.isfinite(offset + one) and one != offset and math.isclose(two - one, one - offset, rel_tol=1e-6):
-                return float(f"{one - offset:.12g}"), offset
+            factor = one - offset
+            # UDUNITS also converts to a reciprocal or a logarithm, so the line is checked at a third point.
+            if math.isfinite(offset + one) and factor and math.isclose(two - one, factor, rel_tol=1e-6):
+                return float(f"{factor:.12g}"), offset  # without the rounding error of the subtraction
     return None

@@ -13,7 +13,7 @@ from dco_cli.errors import DcoError
 from dco_cli.extras import require_extra
 
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-CONNECT_S = 20.0
+CONNECT_S = 20.0  # how long to wait for a scheduler, and then for its first worker
 
 Block = TypeVar("Block")
 Result = TypeVar("Result")
@@ -25,15 +25,22 @@ class ClusterError(DcoError):
 
 @dataclass(frozen=True)
 class Workers:
+    """A pool of `count` threads or of Dask workers, with one way to hand out work to either."""
+
     executor: Executor
     count: int
 
     @property
     def are_local(self) -> bool:
+        """Whether they are threads of this process, and so share its open files."""
         return isinstance(self.executor, ThreadPoolExecutor)
 
     def map(self, function: Callable[[Block], Result], blocks: Iterable[Block]) -> Generator[Result, None, None]:
-        """Results in order. Few blocks are begun ahead of their reader, which bounds the memory."""
+        """Call `function` on each block, several at once, and yield the results in order.
+
+        At most `count` blocks are begun ahead of the one that is awaited, which bounds the memory. Closing the
+        generator waits for those that are begun.
+        """
         begun: deque[Future[Result]] = deque()
         try:
             for block in blocks:
@@ -46,6 +53,7 @@ class Workers:
             wait(begun)  # the caller is about to delete what they write to
 
     def require_shared(self, paths: Iterable[Path]) -> None:
+        """Refuse to go on unless a worker can read all these paths."""
         if unseen := self.executor.submit(_first_unseen, [path.absolute() for path in paths]).result():
             raise ClusterError(
                 f"The cluster's workers cannot see {unseen}. They need the files and the work folder at the same "
@@ -59,7 +67,7 @@ def _first_unseen(paths: list[Path]) -> Path | None:
 
 @contextmanager
 def open_workers(cluster: str | None, threads: int = CORES) -> Iterator[Workers]:
-    """Those of the Dask scheduler at the address `cluster` or, with none, `threads` of this process."""
+    """Connect to the Dask scheduler at the address `cluster` or, with none, start `threads` threads."""
     if cluster is None:
         with ThreadPoolExecutor(threads) as pool:
             yield Workers(pool, threads)

@@ -22,7 +22,8 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
 for module in (demo, prepare, features, train, evaluate, forecast, inspect, plot, reproduce):
-    app.command(module.__name__.rpartition(".")[2], epilog=f"\b\nExample:\n  {module.EXAMPLE}")(module.command)
+    name = module.__name__.rpartition(".")[2]
+    app.command(name, epilog=f"\b\nExample:\n  {module.EXAMPLE}")(module.command)
 
 
 def _show_version(asked: bool) -> None:
@@ -39,6 +40,10 @@ def _options(
 
 
 def main(arguments: list[str] | None = None) -> None:
+    """Run the command line, or `arguments` in its place, and exit. A `DcoError` is printed with no traceback.
+
+    The process is tuned only for the real command line, when it is ours alone.
+    """
     if arguments is None:
         tune_process(sys.argv[1:])
         sys.stdout.reconfigure(encoding="utf-8", errors="replace")  # type: ignore[union-attr]

@@ -3,4 +3,4 @@
 from typing import Literal
 
 Engine = Literal["fast", "pyemd"]
-SIFTS = 8
+SIFTS = 8  # for each IMF: a fixed number, in place of a stopping rule

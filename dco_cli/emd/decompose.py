@@ -10,35 +10,47 @@ from dco_cli.storage.manifests import Moments
 from dco_cli.workers import CORES
 
 _LARGEST_IMF = 100  # an envelope can overshoot wildly beside a long flat run
+_SHARES_PER_THREAD = 4  # signals differ in cost, and smaller shares even that out
 
 
 def decompose(
     fields: np.ndarray, imfs: int, sifts: int = SIFTS, engine: Engine = "fast", threads: int = CORES
 ) -> np.ndarray:
-    """(..., rows, columns), of about unit size, to float32 (..., imfs, rows, columns).
+    """Compute the first `imfs` intrinsic mode functions of each field, read row by row as one signal.
 
-    Where a field has fewer modes than `imfs`, the rest are zero.
+    (..., rows, columns), of about unit size, becomes float32 (..., imfs, rows, columns). Where a field has fewer modes
+    than `imfs`, the rest are zero.
     """
-    signals = np.ascontiguousarray(fields.reshape(-1, fields.shape[-2] * fields.shape[-1]), np.float32)
-    modes = np.zeros((len(signals), imfs, signals.shape[1]), np.float32)
+    *leading, rows, columns = fields.shape
+    signals = np.ascontiguousarray(fields.reshape(-1, rows * columns), np.float32)
+    modes = np.zeros((len(signals), imfs, rows * columns), np.float32)
     if imfs and engine == "pyemd":
-        from PyEMD import EMD
-
-        for signal, out in zip(signals, modes, strict=True):
-            emd = EMD(FIXE=sifts)
-            emd.emd(signal.astype(np.float64), max_imf=imfs)
-            found = emd.get_imfs_and_residue()[0]
-            out[: len(found)] = found
+        _sift_with_pyemd(signals, sifts, modes)
     elif imfs:
-        from dco_cli.emd.sift import decompose_rows
+        _sift_with_numba(signals, sifts, modes, threads)
+    return modes.reshape(*leading, imfs, rows, columns)
 
-        if threads == 1:
-            decompose_rows(signals, sifts, modes)
-        else:
-            shares = np.array_split(signals, 4 * threads), np.array_split(modes, 4 * threads)
-            with ThreadPoolExecutor(threads) as pool:
-                list(pool.map(lambda share, out: decompose_rows(share, sifts, out), *shares))
-    return modes.reshape(*fields.shape[:-2], imfs, *fields.shape[-2:])
+
+def _sift_with_pyemd(signals: np.ndarray, sifts: int, modes: np.ndarray) -> None:
+    from PyEMD import EMD  # slow to import
+
+    for signal, out in zip(signals, modes, strict=True):
+        emd = EMD(FIXE=sifts)
+        emd.emd(signal.astype(np.float64), max_imf=len(out))
+        found, _ = emd.get_imfs_and_residue()
+        out[: len(found)] = found
+
+
+def _sift_with_numba(signals: np.ndarray, sifts: int, modes: np.ndarray, threads: int) -> None:
+    from dco_cli.emd.sift import decompose_rows  # numba is slow to import
+
+    if threads == 1:
+        decompose_rows(signals, sifts, modes)
+        return
+    signal_shares = np.array_split(signals, _SHARES_PER_THREAD * threads)
+    mode_shares = np.array_split(modes, _SHARES_PER_THREAD * threads)
+    with ThreadPoolExecutor(threads) as pool:
+        list(pool.map(lambda share, out: decompose_rows(share, sifts, out), signal_shares, mode_shares))
 
 
 def state_imfs(
@@ -49,7 +61,10 @@ def state_imfs(
     engine: Engine = "fast",
     threads: int = CORES,
 ) -> np.ndarray:
-    """Physical (times, channels, rows, columns) to the float16 IMFs that a model reads."""
+    """Compute the IMFs that a model reads, from states in physical units and each channel's moments.
+
+    (times, channels, rows, columns) becomes float16 (times, channels, imfs, rows, columns).
+    """
     mean = np.array([m.mean for m in moments], np.float32)[:, None, None]
     scale = np.array([m.scale for m in moments], np.float32)[:, None, None]
     return standardised_imfs((states - mean) / scale, imfs, sifts, engine, threads)
@@ -58,6 +73,6 @@ def state_imfs(
 def standardised_imfs(
     fields: np.ndarray, imfs: int, sifts: int = SIFTS, engine: Engine = "fast", threads: int = CORES
 ) -> np.ndarray:
-    """The float16 IMFs that a model reads, from standardised (..., rows, columns)."""
+    """Compute the IMFs that a model reads, from standardised fields: as `decompose` does, but clipped and in float16."""
     modes = decompose(fields, imfs, sifts, engine, threads)
     return modes.clip(-_LARGEST_IMF, _LARGEST_IMF, out=modes).astype(np.float16)

@@ -7,13 +7,24 @@ the mean of the envelopes is a single cubic.
 Indices are unsigned, or count up from 0, which spares numba's test for negative ones and lets loops vectorise.
 """
 
-import numpy as np
+from collections.abc import Callable
+from typing import Any
 
-from dco_cli.emd.compiling import compiled
+import numba
+import numpy as np
 
 # A remainder with a smaller range or absolute sum is not decomposed further.
 _LEAST_RANGE, _LEAST_SUM = 0.001, 0.005
 _MIRRORED = 4  # knots beyond the extrema at each end, two for each envelope
+_NUMBA_OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "fastmath": {"contract"}}
+
+
+def compiled(kernel: Callable[..., Any]) -> Callable[..., Any]:
+    """Compile a function with numba, to run without the GIL, and keep the result on disk for the next process."""
+    try:
+        return numba.njit(kernel, cache=True, **_NUMBA_OPTIONS)
+    except RuntimeError:  # in a read-only container numba has nowhere to keep it, and compiles it each time
+        return numba.njit(kernel, **_NUMBA_OPTIONS)
 
 
 @compiled
@@ -49,6 +60,7 @@ def _mark_flat_extrema(signal: np.ndarray, marks: np.ndarray) -> None:
 
 @compiled
 def _list_marks(marks: np.ndarray, places: np.ndarray) -> int:
+    """Fill `places` with the indices of the marks, and return their number."""
     # No branch here: in the first IMF an extremum comes every few points, unpredictably.
     count = np.uint64(0)
     for i in range(len(marks)):
@@ -142,7 +154,7 @@ def _mean_cubics(x: np.ndarray, y: np.ndarray, work: np.ndarray, cubics: np.ndar
 
 @compiled
 def _subtract_mean(mode: np.ndarray, marks: np.ndarray, x: np.ndarray, cubics: np.ndarray) -> None:
-    """Evaluate with no branch: each mark moves on to the next cubic."""
+    """Subtract the mean envelope from `mode`. It needs no branch: each mark moves on to the next cubic."""
     start, end = _MIRRORED, len(x) - _MIRRORED
     while x[start] > 0:
         marks[int(x[start])] = 1
@@ -160,6 +172,7 @@ def _subtract_mean(mode: np.ndarray, marks: np.ndarray, x: np.ndarray, cubics: n
 
 @compiled
 def _is_spent(remainder: np.ndarray) -> bool:
+    """Whether what is left of a signal is too small to hold another IMF."""
     low, high, total = np.inf, -np.inf, 0.0
     for value in remainder:
         low, high, total = min(low, value), max(high, value), total + abs(value)
@@ -170,7 +183,10 @@ def _is_spent(remainder: np.ndarray) -> bool:
 
 @compiled
 def decompose_rows(signals: np.ndarray, sifts: int, imfs: np.ndarray) -> None:
-    """Fill the zeroed `imfs` (signals, IMFs, points) from `signals` (signals, points)."""
+    """Write the IMFs of each row of `signals` (signals, points) into `imfs` (signals, IMFs, points).
+
+    `imfs` must start as zeros, which stay where a signal has fewer modes.
+    """
     size = signals.shape[1]
     most = size + 2 * _MIRRORED
     marks, places = np.empty(size, np.uint8), np.empty(size, np.int32)

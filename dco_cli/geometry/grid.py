@@ -14,6 +14,8 @@ from dco_cli.sizes import MAX_GRID_POINTS
 
 SCALES_DEG = {"small": 5.625, "medium": 2.8125, "large": 1.40625}
 TOLERANCE_DEG = 1e-3  # GRIB 1 rounds coordinates to this
+_EDGE_GAPS = 1.5  # a gap between columns that is so many times the usual one is a region's edge
+_HOLE_GAPS = 3.5  # and one that is so many times its neighbours is a hole, not uneven spacing
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,7 @@ class Grid:
 
     @classmethod
     def of(cls, lat_deg: ArrayLike, lon_deg: ArrayLike) -> Self:
+        """Make a grid from arrays of degrees, which must already ascend."""
         return cls(tuple(np.asarray(lat_deg, float).tolist()), tuple(np.asarray(lon_deg, float).tolist()))
 
     @classmethod
@@ -62,31 +65,40 @@ class Grid:
         edge, which lies in [-180, 180). A repeated column, such as 360 beside 0, is taken once.
         """
         lat, rows = np.unique(np.round(lat_deg.astype(float), 6), return_index=True)
-        turned = (lon_deg.astype(float) + TOLERANCE_DEG) % 360 - TOLERANCE_DEG
-        columns = np.argsort(turned, kind="stable")
-        columns = columns[np.diff(turned[columns], prepend=-np.inf) > TOLERANCE_DEG / 10]
-        lon = turned[columns]
+
+        from_greenwich = (lon_deg.astype(float) + TOLERANCE_DEG) % 360 - TOLERANCE_DEG
+        columns = np.argsort(from_greenwich, kind="stable")
+        is_distinct = np.diff(from_greenwich[columns], prepend=-np.inf) > TOLERANCE_DEG / 10
+        columns = columns[is_distinct]
+        lon = from_greenwich[columns]
+
         gaps = np.diff(lon, append=lon[0] + 360)
-        if gaps.max() > 1.5 * np.median(np.delete(gaps, gaps.argmax()) if len(lon) > 1 else 0):
+        usual_gap = np.median(np.delete(gaps, gaps.argmax())) if len(lon) > 1 else 0
+        if gaps.max() > _EDGE_GAPS * usual_gap:  # a region, which starts after its widest gap
             start = gaps.argmax() + 1
             columns, lon = np.roll(columns, -start), np.roll(lon, -start)
-            lon = (lon[0] + 180) % 360 - 180 + (lon - lon[0]) % 360
-        return cls.of(lat, np.round(lon, 6) + 0.0), rows, columns
+            west = (lon[0] + 180) % 360 - 180
+            lon = west + (lon - lon[0]) % 360
+        return cls.of(lat, np.round(lon, 6) + 0.0), rows, columns  # adding 0 makes -0.0 plain
 
     @cached_property
     def lat(self) -> np.ndarray:
+        """The rows' latitudes in degrees, as an array."""
         return np.array(self.lat_deg)
 
     @cached_property
     def lon(self) -> np.ndarray:
+        """The columns' longitudes in degrees, as an array."""
         return np.array(self.lon_deg)
 
     @property
     def shape(self) -> tuple[int, int]:
+        """The numbers of rows and of columns."""
         return len(self.lat_deg), len(self.lon_deg)
 
     @property
     def size(self) -> int:
+        """The number of points."""
         return len(self.lat_deg) * len(self.lon_deg)
 
     @property
@@ -98,21 +110,25 @@ class Grid:
     def wraps(self) -> bool:
         """Whether the last column neighbours the first."""
         seam = self.lon[0] + 360 - self.lon[-1]
-        return len(self.lon) > 3 and bool(seam <= 1.5 * np.median(np.diff(self.lon)))
+        return len(self.lon) > 3 and bool(seam <= _EDGE_GAPS * np.median(np.diff(self.lon)))
 
     @cached_property
     def poles(self) -> tuple[bool, bool]:
         """Whether the outer rows close round the south and the north pole."""
-        reach = 1.01 * self.spacing_deg
+        reach = 1.01 * self.spacing_deg  # one row, with room for rounding
         return self.wraps and self.lat_deg[0] + 90 <= reach, self.wraps and 90 - self.lat_deg[-1] <= reach
 
     @property
     def is_global(self) -> bool:
+        """Whether it goes round the globe and reaches both poles."""
         return all(self.poles)
 
     @property
     def lat_limits_deg(self) -> tuple[float, float]:
-        return -90.0 if self.poles[0] else self.lat_deg[0], 90.0 if self.poles[1] else self.lat_deg[-1]
+        """The southern and the northern limit of what it covers: an outer row, or the pole that the row closes round."""
+        south = -90.0 if self.poles[0] else self.lat_deg[0]
+        north = 90.0 if self.poles[1] else self.lat_deg[-1]
+        return south, north
 
     def points(self) -> tuple[np.ndarray, np.ndarray]:
         """The latitude and longitude of every point, row by row."""
@@ -126,44 +142,50 @@ class Grid:
         return area / area.mean()
 
     def mean(self, fields: np.ndarray) -> np.ndarray:
-        """Weighted by area: (..., rows, columns) to float64 (...)"""
+        """The area-weighted mean of each field: (..., rows, columns) to float64 (...)."""
         return fields.mean(-1, np.float64) @ self.row_weights() / self.shape[0]
 
     def mean_square(self, fields: np.ndarray) -> np.ndarray:
+        """The area-weighted mean square of each field: (..., rows, columns) to float64 (...)."""
         return self.mean(np.square(fields, dtype=np.float64))
 
     def east_of_start(self, lon_deg: np.ndarray) -> np.ndarray:
-        """The same meridians, counted on from the first column."""
+        """Shift longitudes by whole turns, into the 360 degrees that start at the first column."""
         return self.lon[0] - TOLERANCE_DEG + (lon_deg - self.lon[0] + TOLERANCE_DEG) % 360
 
     def contains(self, lat_deg: np.ndarray, lon_deg: np.ndarray) -> np.ndarray:
-        """Which points need no extrapolation."""
+        """Which of these points lie within the grid, and so need no extrapolation."""
         south, north = self.lat_limits_deg
         inside = (lat_deg >= south - TOLERANCE_DEG) & (lat_deg <= north + TOLERANCE_DEG)
         return inside & (self.wraps | (self.east_of_start(lon_deg) <= self.lon[-1] + TOLERANCE_DEG))
 
     def covers(self, other: "Grid") -> bool:
+        """Whether it contains every point of `other`."""
         return bool(self.contains(other.lat[[0, -1], None], other.lon).all())
 
     def hole_under(self, other: "Grid") -> str:
-        """Rows or columns that are left out where `other` has some, in words, or nothing."""
+        """Describe a band of rows or columns that this grid leaves out where `other` has several. Empty if none."""
         for name, ours, theirs in (("lat", self.lat, other.lat), ("lon", self.lon, self.east_of_start(other.lon))):
             gaps = np.diff(ours)
             beside = np.pad(gaps, 1, "reflect" if len(gaps) > 1 else "edge")
-            for at in np.flatnonzero(gaps > 3.5 * np.maximum(beside[:-2], beside[2:])):
-                if ((ours[at] + TOLERANCE_DEG < theirs) & (theirs < ours[at + 1] - TOLERANCE_DEG)).sum() > 1:
-                    return f"{name} {ours[at]:g} to {ours[at + 1]:g}"
+            wider_neighbour = np.maximum(beside[:-2], beside[2:])
+            for hole in np.flatnonzero(gaps > _HOLE_GAPS * wider_neighbour):
+                start, end = ours[hole], ours[hole + 1]
+                is_inside = (start + TOLERANCE_DEG < theirs) & (theirs < end - TOLERANCE_DEG)
+                if is_inside.sum() > 1:
+                    return f"{name} {start:g} to {end:g}"
         return ""
 
     def is_finer_than(self, other: "Grid") -> bool:
-        """By enough to show something more."""
+        """Whether its rows are closer by enough to show more detail: by over a quarter."""
         return self.spacing_deg < 0.75 * other.spacing_deg
 
     def matches(self, other: "Grid") -> bool:
-        """Equal but for the rounding of stored coordinates."""
-        return self.shape == other.shape and bool(
-            np.abs(np.r_[self.lat - other.lat, self.lon - other.lon]).max() <= TOLERANCE_DEG
-        )
+        """Whether the two are equal but for the rounding of stored coordinates."""
+        if self.shape != other.shape:
+            return False
+        differences = np.concatenate([self.lat - other.lat, self.lon - other.lon])
+        return bool(np.abs(differences).max() <= TOLERANCE_DEG)
 
     def __str__(self) -> str:
         extent = "global"
@@ -179,7 +201,7 @@ def is_other_angle(units: str) -> bool:
 
 
 def parse_spacing(text: str | float) -> float:
-    """Degrees, from `1.40625deg`, `1.40625°`, `1.40625` or a scale's name."""
+    """Read a grid's spacing in degrees, from `1.40625deg`, `1.40625°`, `1.40625` or a scale's name."""
     word = str(text).strip().lower()
     if word in SCALES_DEG:
         return SCALES_DEG[word]

@@ -24,13 +24,13 @@ def pole_weights(grid: Grid, lat_deg: np.ndarray) -> tuple[np.ndarray, np.ndarra
 
 
 def first_harmonic(lon_deg: np.ndarray) -> np.ndarray:
-    """(points, 2): the cosine and the sine of each longitude."""
+    """The cosine and the sine of each longitude, as (points, 2)."""
     lon = np.deg2rad(lon_deg)
     return np.stack([np.cos(lon), np.sin(lon)], -1)
 
 
 def first_harmonic_fit(grid: Grid) -> np.ndarray:
-    """(columns, 2): takes a row of the grid to its least-squares coefficients of `first_harmonic`."""
+    """The (columns, 2) matrix that takes a row of the grid to its least-squares coefficients of `first_harmonic`."""
     with_mean = np.column_stack([first_harmonic(grid.lon), np.ones(grid.shape[1])])
     return np.linalg.pinv(with_mean)[:2].T
 

@@ -14,9 +14,10 @@ from dco_cli.geometry.stencil import LINEAR, Kernel, stencil
 if TYPE_CHECKING:
     from scipy import sparse
 
-_POINTS_AT_ONCE = 8192
+_POINTS_AT_ONCE = 8192  # bounds the memory that their stencils take
+_SNAP_CELLS = 1e-3  # a point so near a row or a column is on it, but for rounding
 
-
+# Checks a source's values, (..., points), and returns them with NaN for those that are missing.
 Screen = Callable[[np.ndarray], np.ndarray]
 
 
@@ -37,7 +38,8 @@ def regrid(
     if source.matches(target):
         return screen(points).reshape(values.shape).astype(np.float32, copy=False)
     needed, matrix = _weights(source, target, kernel)
-    mapped = screen(points.take(needed, -1)).reshape(-1, len(needed)) @ matrix
+    screened = screen(points.take(needed, -1))
+    mapped = screened.reshape(-1, len(needed)) @ matrix
     mapped = mapped.astype(np.float32, order="C").reshape(*values.shape[:-2], *target.shape)
 
     cap_rows = np.flatnonzero(sum(pole_weights(source, target.lat)))
@@ -52,16 +54,17 @@ def regrid(
 def interpolate(
     values: np.ndarray, grid: Grid, lat_deg: np.ndarray, lon_deg: np.ndarray, kernel: Kernel, is_vector: bool = False
 ) -> np.ndarray:
-    """(..., rows, columns) to (..., points), a block at a time and with no matrix kept.
+    """Interpolate fields to scattered points: (..., rows, columns) to (..., points).
 
-    `is_vector` says that the values are a component of a wind.
+    `is_vector` says that the values are a component of a wind. Unlike `regrid`, it keeps no matrix for the next call.
     """
     outer_rows = values[..., [0, -1], :]
-    table = np.concatenate([values.reshape(*values.shape[:-2], -1), outer_rows.mean(-1)], -1)
+    points = values.reshape(*values.shape[:-2], -1)
+    by_slot = np.concatenate([points, outer_rows.mean(-1)], -1)  # the two poles come last
     parts = []
     for block in blocks(len(lat_deg), _POINTS_AT_ONCE):
         slots, weights = stencil(grid, lat_deg[block], lon_deg[block], kernel)
-        part = (table[..., slots] * weights).sum(-1, where=weights != 0)
+        part = (by_slot[..., slots] * weights).sum(-1, where=weights != 0)
         if is_vector:
             part += vector_correction(outer_rows, grid, lat_deg[block], lon_deg[block])
         parts.append(part)
@@ -73,11 +76,12 @@ def _weights(source: Grid, target: Grid, kernel: Kernel) -> tuple[np.ndarray, "s
     """The source points that count, and the matrix from them to the target's points."""
     from scipy import sparse  # slow to import, and not needed for files on the wanted grid
 
-    slots, weights = stencil(source, *target.points(), kernel, snap_cells=1e-3)
+    slots, weights = stencil(source, *target.points(), kernel, snap_cells=_SNAP_CELLS)
     starts = np.arange(0, slots.size + 1, slots.shape[1])
     from_slots = sparse.csr_array((weights.ravel(), slots.ravel(), starts), (target.size, source.size + 2))
     # A zero weight must not carry a NaN in from a point that is not needed.
     from_slots.eliminate_zeros()
+    # The last two slots are the poles, each the mean of an outer row.
     width = source.shape[1]
     outer_rows = np.r_[:width, source.size - width : source.size]
     poles = sparse.csr_array((np.full(2 * width, 1 / width), outer_rows, [0, width, 2 * width]))

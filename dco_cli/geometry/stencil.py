@@ -30,15 +30,16 @@ CUBIC = Kernel(4, lambda d: np.where(d < 1, (1.5 * d - 2.5) * d * d + 1, ((2.5 -
 def stencil(
     grid: Grid, lat_deg: np.ndarray, lon_deg: np.ndarray, kernel: Kernel, snap_cells: float = 0.0, subdivision: int = 1
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Slots and weights, each (points, width ** 2 + 1). The last slot is the nearer pole.
+    """Find the slots that each point is interpolated from, and their weights.
 
-    A point within `snap_cells` of a row or column counts as on it. With `subdivision`, each cell stands for that
-    many rows and columns of a finer map, which the slots then number.
+    Both are (points, kernel.width ** 2 + 1), and the last slot is the nearer pole. A point within `snap_cells` of a row
+    or column counts as on it. With `subdivision`, each cell stands for that many rows and columns of a finer map, which
+    the slots then number.
     """
     height, width = (subdivision * size for size in grid.shape)
     meridians = np.append(grid.lon, grid.lon[0] + 360) if grid.wraps else grid.lon
-    rows, row_weights = _taps(lat_deg, grid.lat, kernel, snap_cells, subdivision)
-    columns, column_weights = _taps(grid.east_of_start(lon_deg), meridians, kernel, snap_cells, subdivision)
+    rows, row_weights = _along_axis(lat_deg, grid.lat, kernel, snap_cells, subdivision)
+    columns, column_weights = _along_axis(grid.east_of_start(lon_deg), meridians, kernel, snap_cells, subdivision)
     rows = rows.clip(0, height - 1)
     columns = columns % width if grid.wraps else columns.clip(0, width - 1)
 
@@ -48,13 +49,17 @@ def stencil(
 
     slots = (rows[:, :, None] * width + columns[:, None, :]).reshape(len(rows), -1)
     weights = (row_weights[:, :, None] * column_weights[:, None, :]).reshape(len(rows), -1)
-    return np.column_stack([slots, height * width + (north > 0)]), np.column_stack([weights, south + north])
+    pole_slots = height * width + (north > 0)
+    return np.column_stack([slots, pole_slots]), np.column_stack([weights, south + north])
 
 
-def _taps(
-    places: np.ndarray, nodes: np.ndarray, kernel: Kernel, snap_cells: float, subdivision: int
+def _along_axis(
+    points_deg: np.ndarray, axis_deg: np.ndarray, kernel: Kernel, snap_cells: float, subdivision: int
 ) -> tuple[np.ndarray, np.ndarray]:
-    position = np.interp(places, nodes, (np.arange(len(nodes)) + 0.5) * subdivision - 0.5)
+    """The indices near each point on one axis, and their weights, as (points, kernel.width). Some may lie off it."""
+    centres = (np.arange(len(axis_deg)) + 0.5) * subdivision - 0.5
+    position = np.interp(points_deg, axis_deg, centres)
     position = np.where(np.abs(position - position.round()) < snap_cells, position.round(), position)
-    taps = np.floor(position + 1 - kernel.width / 2).astype(np.int64)[:, None] + np.arange(kernel.width)
-    return taps, kernel.weight(np.abs(position[:, None] - taps))
+    first = np.floor(position + 1 - kernel.width / 2).astype(np.int64)
+    indices = first[:, None] + np.arange(kernel.width)
+    return indices, kernel.weight(np.abs(position[:, None] - indices))

@@ -14,16 +14,19 @@ class WriteError(DcoError):
 
 
 def format_bytes(count: float) -> str:
+    """Write a size in decimal MB or GB."""
     return f"{count / 1e9:.1f} GB" if count >= 1e9 else f"{count / 1e6:.1f} MB"
 
 
 def free_bytes(path: Path) -> int:
     """The room on the disk that holds `path`, which need not exist yet."""
     path = path.absolute()
-    return shutil.disk_usage(next(place for place in (path, *path.parents) if place.exists())).free
+    nearest = next(place for place in (path, *path.parents) if place.exists())
+    return shutil.disk_usage(nearest).free
 
 
 def require_room(path: Path, needed_bytes: float, purpose: str) -> None:
+    """Refuse `purpose`, which is the subject of the message, unless the disk of `path` has room for it."""
     if needed_bytes > (free := free_bytes(path)):
         raise DcoError(
             f"{purpose} needs {format_bytes(needed_bytes)} of disk, and {path} has {format_bytes(free)} free. "
@@ -32,6 +35,7 @@ def require_room(path: Path, needed_bytes: float, purpose: str) -> None:
 
 
 def require_size(path: Path, most_bytes: float) -> None:
+    """Refuse a file that is larger than `most_bytes`."""
     if (size := path.stat().st_size) > most_bytes:
         raise DcoError(f"{path} is {format_bytes(size)}, past the limit of {format_bytes(most_bytes)} for such a file.")
 
@@ -44,7 +48,7 @@ def unused_path(path: Path) -> Path:
 
 @contextmanager
 def reading(label: str) -> Iterator[None]:
-    """Name the file when a decoder gives up on it. Each has exceptions of its own."""
+    """Turn any error in the block into a `DcoError` that names the file, since each decoder has errors of its own."""
     try:
         yield
     except (DcoError, MemoryError):

@@ -21,27 +21,30 @@ _LOCK, _OLD, _WORK = "lock", "old", "work-"
 
 
 class BusyError(DcoError):
+    """Another command holds the lock. The argument says what it is writing."""
+
     def __str__(self) -> str:
         return f"Another command is writing {self.args[0]}. Wait for it, or choose another name."
 
 
 @contextmanager
 def locked(lock: Path, what: str) -> Iterator[None]:
-    """The system lets go of the lock if its holder is killed."""
+    """Hold the file `lock`, or raise a `BusyError` about `what` at once. The system frees it if its holder is killed."""
     lock.parent.mkdir(parents=True, exist_ok=True)
     try:
-        held = FileLock(lock, blocking=False).acquire()
+        acquired = FileLock(lock, blocking=False).acquire()
     except Timeout:
         raise BusyError(what) from None
-    with held:
+    with acquired:
         yield
 
 
 @contextmanager
 def staged(path: Path) -> Iterator[Path]:
-    """A path to write a file or a folder at. It becomes `path` if the block succeeds."""
+    """Yield a path at which to write a file or a folder. It becomes `path` if the block succeeds."""
     with _working_beside(path) as work:
-        yield (new := work / path.name)
+        new = work / path.name
+        yield new
         if new.is_file():
             with new.open("r+b") as file:
                 os.fsync(file.fileno())
@@ -49,6 +52,7 @@ def staged(path: Path) -> Iterator[Path]:
 
 
 def move_into_place(new: Path, path: Path) -> None:
+    """Rename `new` to `path`, and delete what was there. A kill at any moment leaves one of the two whole."""
     with _working_beside(path):
         _swap(new, path)
 
@@ -62,12 +66,13 @@ def discard(path: Path) -> None:
 def restore(folder: Path) -> None:
     """Put back whatever in `folder` a killed command had moved away and not yet replaced."""
     for old in folder.glob(f".*{_ASIDE}/{_OLD}"):
-        with suppress(DcoError), _working_beside(folder / old.parent.name[1:].removesuffix(_ASIDE)):
-            pass
+        name = old.parent.name.removeprefix(".").removesuffix(_ASIDE)
+        with suppress(DcoError), _working_beside(folder / name):
+            pass  # taking the lock settles it
 
 
 def sweep(folder: Path) -> None:
-    """Remove all that killed commands left half written in `folder`. Only for its sole user."""
+    """Remove all that killed commands left half written in `folder`. No other command may be using it."""
     for leftover in folder.glob(f".*{_ASIDE}*"):
         shutil.rmtree(leftover, ignore_errors=True)
 
@@ -77,7 +82,7 @@ def _aside(path: Path) -> Path:
 
 
 def _swap(new: Path, path: Path) -> None:
-    """A file replaces another in one step. A folder cannot."""
+    """Put `new` at `path`. A file replaces another in one step, but a folder must first move the old one away."""
     if new.is_dir() and path.exists():
         path.rename(_aside(path) / _OLD)
     new.replace(path)
@@ -85,6 +90,7 @@ def _swap(new: Path, path: Path) -> None:
 
 @contextmanager
 def _working_beside(path: Path) -> Iterator[Path]:
+    """Lock `path` and yield an empty folder beside it. What is left of any attempt is settled before and after."""
     aside = _aside(path)
     with writing(path), ExitStack() as ending:
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -110,6 +116,7 @@ def _new_work(aside: Path) -> Path:
 
 
 def _settle(path: Path) -> None:
+    """Put the old `path` back if no new one took its place, and delete all unfinished work."""
     aside = _aside(path)
     if os.path.lexists(old := aside / _OLD):
         # It is moved before it is deleted, so that what is called old is always whole.

@@ -19,19 +19,20 @@ Location = str | os.PathLike[str]
 
 
 def as_path(location: Location) -> Path:
-    """With `~` expanded, which a shell leaves alone after `=` and Python always does."""
+    """Make a path, with `~` expanded: a shell leaves that alone after `=`, and Python always does."""
     return Path(os.path.expanduser(location))  # noqa: PTH111  (Path's own raises at an unknown user)
 
 
 @dataclass(frozen=True)
 class NamedFolders:
-    """A folder of one kind of thing. `NAME` is finished, and `.NAME.partial` is not."""
+    """A folder with a subfolder for each data set, or for each run... `NAME` is finished, and `.NAME.partial` is not."""
 
     folder: Path
-    noun: str
-    command: str
+    noun: str  # what messages call one
+    command: str  # the command that makes one
 
     def path(self, name: str) -> Path:
+        """Where `name` lies once it is finished. A name that could reach outside the folder is refused."""
         if not re.fullmatch(r"\w[\w.+-]{0,99}", name):
             raise DcoError(
                 f"'{name}' cannot name a {self.noun}. Use up to 100 letters, digits, dots, dashes and "
@@ -40,30 +41,36 @@ class NamedFolders:
         return self.folder / name
 
     def partial(self, name: str) -> Path:
+        """Where `name` lies while it is unfinished."""
         return self.path(name).with_name(f".{name}.partial")
 
     def finished(self) -> list[Path]:
-        """Oldest first."""
+        """The folders of those that are finished, oldest first."""
         restore(self.folder)
         manifests = [path for path in self.folder.glob(f"*/{MANIFEST}") if path.parent.name[0] != "."]
         return [path.parent for path in sorted(manifests, key=lambda path: path.stat().st_mtime_ns)]
 
     def unfinished(self) -> list[str]:
-        """Names, oldest first."""
+        """The names of those that are unfinished, oldest first."""
         folders = sorted(self.folder.glob(".*.partial"), key=lambda path: path.stat().st_mtime_ns)
         return [path.name[1:].removesuffix(".partial") for path in folders]
 
     def find(self, name: Location | None) -> Path:
-        """A finished one by name or by path, or the newest."""
-        finished, making = self.finished(), f"Make one with `{self.command}`."
+        """Find a finished one by its name or its path or, given neither, the newest.
+
+        Where a word is both a name and a folder, a string means the name, and a `Path` the folder.
+        """
+        finished = self.finished()
+        advice = f"Make one with `{self.command}`."
         if name is None:
             if not finished:
-                raise DcoError(f"{self.folder} holds no finished {self.noun}. {making}")
+                raise DcoError(f"{self.folder} holds no finished {self.noun}. {advice}")
             log.info(f"Using the newest {self.noun}, {finished[-1].name}.")
             return finished[-1]
         if not isinstance(name, str | os.PathLike):
-            raise DcoError(f"Give a {self.noun}'s name or folder, not a {type(name).__name__}. {making}")
-        path, named = as_path(name), [held for held in finished if held.name == os.fspath(name)]
+            raise DcoError(f"Give a {self.noun}'s name or folder, not a {type(name).__name__}. {advice}")
+        path = as_path(name)
+        named = [folder for folder in finished if folder.name == os.fspath(name)]
         is_folder = (path / MANIFEST).is_file() and not re.fullmatch(r"\..+\.partial", path.resolve().name)
         if named and (isinstance(name, str) or not is_folder):
             return named[0]
@@ -73,24 +80,25 @@ class NamedFolders:
         if str(name) in self.unfinished():
             state = "is not finished"
         elif path.is_file():
-            raise DcoError(f"{name} is a file, not a {self.noun}. {making}")
+            raise DcoError(f"{name} is a file, not a {self.noun}. {advice}")
         raise DcoError(f"The {self.noun} '{name}' {state}. Finished: {listing(p.name for p in finished)}.")
 
     def free_name(self, stem: str) -> str:
-        """`stem`, or else `stem-2`, `stem-3`... Unfinished work holds its name too."""
+        """The first of `stem`, `stem-2`, `stem-3`... that no finished or unfinished work has."""
         return next(self._free_names(stem))
 
     def _free_names(self, stem: str) -> Iterator[str]:
-        stem = re.sub(r"^\W|[^\w.+-]", "_", stem)[:90]
+        stem = re.sub(r"^\W|[^\w.+-]", "_", stem)[:90]  # with room for a number, within a name's 100 characters
         names = itertools.chain([stem], (f"{stem}-{number}" for number in itertools.count(2)))
-        return (name for name in names if not self._holds(name) and not self.partial(name).exists())
+        return (name for name in names if not self._exists(name) and not self.partial(name).exists())
 
-    def _holds(self, name: str) -> bool:
+    def _exists(self, name: str) -> bool:
         restore(self.folder)
         return self.path(name).exists()
 
     def require_free(self, name: str) -> None:
-        if self._holds(name):
+        """Refuse a name that a finished one already has."""
+        if self._exists(name):
             raise DcoError(
                 f"The {self.noun} '{name}' already exists, at {self.path(name)}. "
                 "Choose another --name, or replace it with --overwrite."
@@ -98,7 +106,7 @@ class NamedFolders:
 
     @contextmanager
     def claim(self, name: str, may_exist: bool = False) -> Iterator[str]:
-        """Keep other commands off `name`."""
+        """Lock `name` against other commands, and yield it. Unless `may_exist`, it must be free."""
         with writing(self.path(name)), locked(self.folder / f".{name}.lock", f"the {self.noun} '{name}'"):
             if not may_exist:
                 self.require_free(name)
@@ -107,7 +115,7 @@ class NamedFolders:
 
     @contextmanager
     def claim_free(self, stem: str) -> Iterator[str]:
-        """Commands that start together get a name each."""
+        """Claim the first free name made from `stem`, and yield it. Commands that start together get one each."""
         with ExitStack() as claims:
             for name in self._free_names(stem):
                 with suppress(BusyError):
@@ -117,6 +125,8 @@ class NamedFolders:
 
 
 class Workspace:
+    """The work folder at `root`, or else at DCO_WORKDIR, or else at ./dco-work. Nothing is created until it is needed."""
+
     def __init__(self, root: Location | None = None) -> None:
         self.root = as_path(root or os.environ.get("DCO_WORKDIR") or "dco-work")
         self.data = NamedFolders(self.root / "data", "data set", "dco prepare")

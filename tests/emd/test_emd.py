@@ -9,8 +9,8 @@ import dco_cli
 from dco_cli import DcoError
 from dco_cli.data.dataset import DataSet
 from dco_cli.emd import cache
-from dco_cli.emd.compiling import compiled
 from dco_cli.emd.decompose import decompose, state_imfs
+from dco_cli.emd.sift import compiled
 from dco_cli.storage.manifests import RunManifest
 from tests.weather import weather
 
