@@ -1,6 +1,7 @@
 """Which of a variable's coordinates are place, time and level, and what their values mean."""
 
 import re
+from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Literal
 
@@ -10,7 +11,7 @@ import xarray as xr
 from dco_cli.data import regridding_advice as advice
 from dco_cli.data.dates import decode_dates, decode_lead, holds_dates, holds_durations
 from dco_cli.errors import DcoError, listing
-from dco_cli.geometry.grid import is_other_angle
+from dco_cli.geometry.grid import TOLERANCE_DEG, is_other_angle
 from dco_cli.variables import conversion
 
 # Names for files whose coordinates have no CF attributes, as WeatherBench's and WRF's do not.
@@ -26,6 +27,8 @@ _PERIODS = ("lead_time", "leadtime", "forecast_period")  # these may stand besid
 _LIKELY_LEADS = re.compile(r"l|tau|fhr|.*(lead|forecast|fcst|horizon).*")  # if they hold durations
 _PRESSURES = ("level", "lev", "plev", "pressure_level", "pressure", "isobaricinhpa")
 _MEMBERS = ("number", "member", "member_id", "realization", "ensemble", "ens")
+_SAME_DEG = 1e-5  # a two-dimensional coordinate that varies by less along a dimension does not depend on it
+_HIGHEST_HPA = 1100  # so pressure levels with no units that go past it are in Pa
 
 
 class NoGridError(DcoError):
@@ -33,9 +36,10 @@ class NoGridError(DcoError):
 
 
 def with_horizontal_axes(dataset: xr.Dataset, label: str) -> xr.Dataset:
-    """The dataset, with dimensions `latitude` and `longitude` that carry their coordinates.
+    """Rename a dataset's horizontal dimensions to `latitude` and `longitude`, with coordinates in degrees.
 
-    Times that it holds as plain variables become coordinates too, so that each field carries them.
+    Times that it holds as plain variables become coordinates too, so that each field carries them. Any grid but one of
+    latitude and longitude is refused, with advice on regridding it.
     """
     dataset = _with_time_coordinates(dataset)
     found = {axis: _horizontal_coordinate(dataset, axis, label) for axis in _NAMES}
@@ -44,7 +48,7 @@ def with_horizontal_axes(dataset: xr.Dataset, label: str) -> xr.Dataset:
     lat, lon = (_one_dimensional(_in_degrees(coordinate, label), dataset, label) for coordinate in found.values())
     if lat.dims == lon.dims:
         raise _scattered(label)
-    if not (np.abs(lat.values) <= 90.001).all() or not (np.abs(lon.values) <= 720).all():
+    if not (np.abs(lat.values) <= 90 + TOLERANCE_DEG).all() or not (np.abs(lon.values) <= 720).all():
         raise DcoError(f"{label} has latitudes or longitudes that are missing or not in degrees.")
     bare = dataset.drop_vars({lat.name, lon.name, *_NAMES, *lat.dims, *lon.dims}, errors="ignore")
     renames = {axis.dims[0]: name for name, axis in zip(_NAMES, (lat, lon), strict=True) if axis.dims[0] in bare.dims}
@@ -121,8 +125,9 @@ def _in_degrees(coordinate: xr.DataArray, label: str) -> xr.DataArray:
 
 
 def _one_dimensional(coordinate: xr.DataArray, dataset: xr.Dataset, label: str) -> xr.DataArray:
+    """Reduce a coordinate that repeats along other dimensions, as WRF's do. A curvilinear one is refused."""
     for dim in coordinate.dims:
-        if coordinate.ndim > 1 and float(np.ptp(coordinate.values, coordinate.get_axis_num(dim)).max()) < 1e-5:
+        if coordinate.ndim > 1 and _is_constant_along(coordinate, dim):
             coordinate = coordinate.isel({dim: 0})
     if coordinate.ndim > 1:
         _require_no_other_grid(dataset, label)
@@ -132,6 +137,11 @@ def _one_dimensional(coordinate: xr.DataArray, dataset: xr.Dataset, label: str) 
     if coordinate.size < 2:
         raise DcoError(f"{label} has a single '{coordinate.name}'. A grid needs at least 2 rows and columns.")
     return coordinate
+
+
+def _is_constant_along(coordinate: xr.DataArray, dim: Hashable) -> bool:
+    variation_deg = np.ptp(coordinate.values, coordinate.get_axis_num(dim))
+    return float(variation_deg.max()) < _SAME_DEG
 
 
 def _with_time_coordinates(dataset: xr.Dataset) -> xr.Dataset:
@@ -149,7 +159,10 @@ def _with_time_coordinates(dataset: xr.Dataset) -> xr.Dataset:
 
 
 def valid_times(array: xr.DataArray, label: str) -> xr.Variable | None:
-    """When the values hold, on the array's own dimensions. None if it has no time."""
+    """The times at which the values are valid, on the array's own dimensions. None if it has no time.
+
+    For a forecast, they are its initial times plus its lead times.
+    """
     coords = {str(name).lower(): coordinate.variable for name, coordinate in array.coords.items()}
     if (time_name := _time_name(coords)) is None:
         if dims := [dim for dim in array.dims if str(dim).lower() in _TIMES]:
@@ -220,6 +233,7 @@ def _lead_in_attributes(array: xr.DataArray, time_name: str) -> dict[str, xr.Var
 
 
 def member_coordinate(array: xr.DataArray) -> xr.DataArray | None:
+    """The coordinate that numbers an ensemble's members, or None if the array has none."""
     for name in map(str, (*array.dims, *array.coords)):
         if name.lower() in _MEMBERS or array[name].attrs.get("standard_name") == "realization":
             return array[name]
@@ -241,14 +255,17 @@ def levels(array: xr.DataArray, dim: str | None) -> Levels | None:
         return _vertical(array, dim) or Levels(dim, "other", array[dim].values)
     # A scalar coordinate attaches itself to every variable of a file, so it may be another variable's.
     scalars = (_vertical(array, str(name)) for name, coordinate in array.coords.items() if coordinate.ndim == 0)
-    found = {held.kind: held for held in scalars if held}
+    found = {level.kind: level for level in scalars if level}
     layer = array.attrs.get("GRIB_typeOfLevel")
     if layer is None:
         return found.get("hPa") or found.get("m")
-    return found.get("hPa") if layer.startswith("isobaric") else found.get("m") if layer != "surface" else None
+    if layer.startswith("isobaric"):
+        return found.get("hPa")
+    return None if layer == "surface" else found.get("m")
 
 
 def _vertical(array: xr.DataArray, name: str) -> Levels | None:
+    """The levels of a coordinate that holds pressures or heights. None for any other."""
     coordinate = array[name]
     values, units = np.atleast_1d(coordinate.values), str(coordinate.attrs.get("units", ""))
     if values.dtype.kind not in "fiu" or not values.size or name not in array.coords:
@@ -256,7 +273,10 @@ def _vertical(array: xr.DataArray, name: str) -> Levels | None:
     if re.search("sigma|hybrid", str(coordinate.attrs.get("standard_name"))):
         return None  # a model level, though CESM gives it in hPa
     if not units and name.lower() in _PRESSURES and "model" not in str(coordinate.attrs).lower():
-        units = "Pa" if values.max() > 1100 else "hPa" if values.max() > 1 else ""
+        if values.max() > _HIGHEST_HPA:
+            units = "Pa"
+        elif values.max() > 1:  # up to 1, they are likely sigma levels
+            units = "hPa"
     kinds: tuple[Literal["hPa", "m"], ...] = ("hPa", "m")
     for kind in kinds:
         if units and (factor := conversion(units, kind)):

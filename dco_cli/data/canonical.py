@@ -20,7 +20,8 @@ from dco_cli.sizes import MAX_FILE_POINTS
 from dco_cli.storage.disk import reading
 from dco_cli.variables import QUANTITIES, Channel, conversion, quantity_of
 
-_READ_BYTES = 64e6
+_READ_BYTES = 64e6  # read from a file at once, on its own grid and as float64
+_MOST_VERTICES = 4  # the length of the last dimension of a variable of cell bounds
 
 
 @dataclass(frozen=True)
@@ -32,9 +33,9 @@ class Piece:
     channels: list[Channel]  # one for each level
     times: np.ndarray | None  # None for a static field
     grid: Grid
-    rows: np.ndarray
-    columns: np.ndarray
-    release: Callable[[], None]  # its file's
+    rows: np.ndarray  # the file's row for each of the grid's
+    columns: np.ndarray  # and likewise its column
+    release: Callable[[], None]  # closes its file until the next read
 
     def during(self, times: np.ndarray | None) -> Self | None:
         """The part within the span of the ascending `times`, if any. None stands for the static fields."""
@@ -47,9 +48,9 @@ class Piece:
         return replace(self, array=self.array.isel(time=part, missing_dims="ignore"), times=self.times[part])
 
     def read(self, levels: list[int], positions: np.ndarray, grid: Grid, screen: Screen) -> np.ndarray:
-        """(positions, levels, rows, columns) on `grid`, in the file's units. `positions` ascend.
+        """Read some levels at some times, as (positions, levels, rows, columns) on `grid`, in the file's units.
 
-        It may be a view of the caller's own array.
+        `positions` index the piece's times, and ascend. The result may be a view of the caller's own array.
         """
         # Whole spans of time are read and then thinned: the decoders are slow at strides.
         span = max(1, int(_READ_BYTES / (8 * len(levels) * self.grid.size)))
@@ -62,6 +63,7 @@ class Piece:
             with nullcontext() if self.array.chunks else DECODER_LOCK, reading(self.label):
                 part = self.array.isel(index, missing_dims="ignore").compute()
             values = part.set_dims(("time", "level", "latitude", "longitude")).values
+            # Each `take` is a copy, so those that would change nothing are left out.
             for axis, order in ((0, wanted - wanted[0]), (2, self.rows), (3, self.columns)):
                 if not np.array_equal(order, np.arange(values.shape[axis])):
                     values = values.take(order, axis)
@@ -93,7 +95,10 @@ class Piece:
 
 
 def pieces(file: Opened, naming: Naming, member: str | None = None) -> Iterator[Piece | DcoError]:
-    """Every numeric field of the file, or why it cannot be read. `member` picks one of an ensemble."""
+    """Yield the pieces of each numeric field of the file, or why it cannot be read.
+
+    `member` picks one of an ensemble.
+    """
     if file.fault:
         yield DcoError(file.fault)
         return
@@ -106,7 +111,7 @@ def pieces(file: Opened, naming: Naming, member: str | None = None) -> Iterator[
     yield from _on_one_grid(file, first, naming, member)
     # A staggered or merged file has fields on further grids.
     for name, array in first.data_vars.items():
-        is_bounds = any(1 < size <= 4 and dim not in array.coords for dim, size in array.sizes.items())
+        is_bounds = any(1 < size <= _MOST_VERTICES and dim not in array.coords for dim, size in array.sizes.items())
         if array.ndim > 1 and not is_bounds and not _is_field(array):
             own = dataset.drop_dims(set(dataset.dims) - set(dataset[name].dims))
             try:
@@ -124,18 +129,20 @@ def _is_field(array: xr.DataArray) -> bool:
 def _on_one_grid(
     file: Opened, dataset: xr.Dataset, naming: Naming, member: str | None, only: Hashable | None = None
 ) -> Iterator[Piece | DcoError]:
-    label, layout = file.label, Grid.ordered(dataset["latitude"].values, dataset["longitude"].values)
-    if min(layout[0].shape) < 2:
+    """The pieces of the fields on the dataset's `latitude` and `longitude`, or of the one called `only`."""
+    label = file.label
+    grid, rows, columns = Grid.ordered(dataset["latitude"].values, dataset["longitude"].values)
+    if min(grid.shape) < 2:
         yield DcoError(f"{label} has fewer than 2 distinct latitudes or longitudes.")
         return
-    if layout[0].size > MAX_FILE_POINTS:
-        yield DcoError(f"{label} has a grid of {layout[0].size:,} points, past the limit of {MAX_FILE_POINTS:,}.")
+    if grid.size > MAX_FILE_POINTS:
+        yield DcoError(f"{label} has a grid of {grid.size:,} points, past the limit of {MAX_FILE_POINTS:,}.")
         return
     for name, array in dataset.data_vars.items():
         if _is_field(array) and name != "lon2d" and only in (None, name):
             try:
-                for part in _parts(array, dataset, label, naming, member):
-                    yield Piece(label, *part, *layout, file.release)
+                for variable, channels, times in _parts(array, dataset, label, naming, member):
+                    yield Piece(label, variable, channels, times, grid, rows, columns, file.release)
             except DcoError as fault:
                 yield fault
 
@@ -143,22 +150,25 @@ def _on_one_grid(
 def _parts(
     array: xr.DataArray, file: xr.Dataset, label: str, naming: Naming, member: str | None
 ) -> Iterator[tuple[xr.Variable, list[Channel], np.ndarray | None]]:
+    """Split a variable into parts in which no time comes twice, each with its channels and its times."""
     array, is_other_member = _one_member(array, label, member)
     times = axes.valid_times(array, label)
     time_dims = times.dims if times is not None else ()
     # Forecast steps and ERA5's preliminary stream are further copies of the series, merged on reading.
     copy_dims = [dim for dim in array.dims if dim in time_dims[1:] or dim == "expver"]
-    others = [d for d in array.dims if d not in (*time_dims, *copy_dims, "latitude", "longitude")]
-    array = array.squeeze([dim for dim in others if array.sizes[dim] == 1])
-    others = [dim for dim in others if dim in array.dims]
-    if len(others) > 1:
-        raise DcoError(f"{array.name} in {label} has dimensions {listing(others)}: select one value of all but one.")
-    levels = axes.levels(array, str(others[0]) if others else None)
+    level_dims = [dim for dim in array.dims if dim not in (*time_dims, *copy_dims, "latitude", "longitude")]
+    array = array.squeeze([dim for dim in level_dims if array.sizes[dim] == 1])
+    level_dims = [dim for dim in level_dims if dim in array.dims]
+    if len(level_dims) > 1:
+        raise DcoError(
+            f"{array.name} in {label} has dimensions {listing(level_dims)}: select one value of all but one."
+        )
+    levels = axes.levels(array, str(level_dims[0]) if level_dims else None)
     for copy in itertools.product(*(range(array.sizes[dim]) for dim in copy_dims)):
         index = dict(zip(copy_dims, copy, strict=True))
         variable = array.variable.isel(index).copy(deep=False)
-        roles = dict(zip(time_dims, ["time"], strict=False)) | dict.fromkeys(others, "level")
-        variable.dims = tuple(roles.get(dim, dim) for dim in variable.dims)
+        new_names = dict(zip(time_dims, ["time"], strict=False)) | dict.fromkeys(level_dims, "level")
+        variable.dims = tuple(new_names.get(dim, dim) for dim in variable.dims)
         channels = naming.channels(str(array.name), variable, levels, file)
         dates = None if times is None else np.atleast_1d(times.isel(index, missing_dims="ignore").values)
         for part, part_dates in _without_repeats(variable, dates, channels[0]):
@@ -167,7 +177,7 @@ def _parts(
 
 
 def _one_member(array: xr.DataArray, label: str, member: str | None) -> tuple[xr.DataArray, bool]:
-    """Also whether the array is a lone member, and not the one asked for."""
+    """Select `member` of an ensemble. Also says whether the array is a lone member, and not the one asked for."""
     coordinate = axes.member_coordinate(array)
     if coordinate is None:
         return array, False
@@ -185,6 +195,7 @@ def _one_member(array: xr.DataArray, label: str, member: str | None) -> tuple[xr
 def _without_repeats(
     variable: xr.Variable, times: np.ndarray | None, channel: Channel
 ) -> Iterator[tuple[xr.Variable, np.ndarray | None]]:
+    """Split by time: the first occurrence of each, then the second... A static field has None for its times."""
     # The CDS repeats static fields at every time.
     if times is None or (channel.name in QUANTITIES and QUANTITIES[channel.name].kind == "static"):
         yield variable.isel(time=0, missing_dims="ignore"), None
@@ -192,5 +203,6 @@ def _without_repeats(
         yield variable, times.astype("datetime64[s]")
     else:
         occurrence = pd.Series(times).groupby(times).cumcount().to_numpy()
-        for keep in (np.flatnonzero(occurrence == n) for n in range(occurrence.max() + 1)):
+        for number in range(occurrence.max() + 1):
+            keep = np.flatnonzero(occurrence == number)
             yield variable.isel(time=keep), times[keep].astype("datetime64[s]")

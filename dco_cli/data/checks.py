@@ -12,13 +12,17 @@ from dco_cli.errors import DcoError, listing
 from dco_cli.times import format_time
 from dco_cli.variables import Channel, quantity_of
 
+_LARGEST_FRACTION = 1.5  # a relative humidity that never passes this is unlikely to be in percent
+# Two copies of a field may differ by these shares of its range and of its size: the rounding of conversions.
+_RANGE_TOLERANCE, _SIZE_TOLERANCE = 1e-4, 1e-6
+
 
 class MissingValuesError(DcoError):
     """NaN in a field that is needed. The caller adds what can be done about it."""
 
 
 def screened(values: np.ndarray, piece: Piece, channels: Sequence[Channel]) -> np.ndarray:
-    """(times, channels, points) in the file's units, with NaN for what is missing. Impossible values are refused."""
+    """Put NaN for what is missing in (times, channels, points), in the file's units, and refuse impossible values."""
     values, extremes = masked(values, piece, channels)
     for channel, (low, high) in zip(channels, extremes, strict=True):
         require_possible(low, high, piece, channel)
@@ -26,7 +30,7 @@ def screened(values: np.ndarray, piece: Piece, channels: Sequence[Channel]) -> n
 
 
 def masked(values: np.ndarray, piece: Piece, channels: Sequence[Channel]) -> tuple[np.ndarray, list[Interval]]:
-    """(times, channels, points) with NaN for what is missing, and each channel's least and greatest value."""
+    """Put NaN for what is missing in (times, channels, points). Also gives each channel's least and greatest value."""
     extremes = []
     for index, channel in enumerate(channels):
         fields = values[:, index]
@@ -37,18 +41,20 @@ def masked(values: np.ndarray, piece: Piece, channels: Sequence[Channel]) -> tup
         if missing is not None:
             values = values.astype(np.result_type(values, np.float32))  # a copy: they may be the caller's own
             values[:, index][missing] = np.nan
-            low, high = (float(extreme.reduce(values[:, index], None)) for extreme in (np.fmin, np.fmax))
+            # Unlike nanmin and nanmax, these do not warn where all is missing.
+            low = float(np.fmin.reduce(values[:, index], axis=None))
+            high = float(np.fmax.reduce(values[:, index], axis=None))
         extremes.append((low, high))
     return values, extremes
 
 
 def require_possible(low: float, high: float, piece: Piece, channel: Channel) -> None:
-    """`low` and `high` are the channel's extremes, in the file's units."""
+    """Refuse a channel whose extremes, `low` and `high` in the file's units, lie outside what it can physically be."""
     factor, offset = piece.conversion(channel)
     quantity, units = quantity_of(channel), units_of(piece.array)
     low, high = low * factor + offset, high * factor + offset
     found = f"{channel.name} in {piece.label} runs from {low:.6g} to {high:.6g}"
-    if quantity and quantity.name == "r" and not units and 0 < high <= 1.5:
+    if quantity and quantity.name == "r" and not units and 0 < high <= _LARGEST_FRACTION:
         raise DcoError(f"{found} and has no units, so it may be a fraction. Give it the units '1' or '%'.")
     least, most = possible_values(channel)
     if low < least or high > most:
@@ -60,18 +66,26 @@ def require_possible(low: float, high: float, piece: Piece, channel: Channel) ->
 
 
 def in_units(fields: np.ndarray, piece: Piece, channel: Channel) -> np.ndarray:
+    """Convert a piece's fields from the file's units to the channel's."""
     factor, offset = piece.conversion(channel)
-    return fields if (factor, offset) == (1, 0) else (fields.astype(np.float64) * factor + offset).astype(np.float32)
+    if (factor, offset) == (1, 0):
+        return fields
+    return (fields.astype(np.float64) * factor + offset).astype(np.float32)
 
 
 def require_finite(
     values: np.ndarray, suppliers: np.ndarray, channels: Sequence[Channel], times: np.ndarray | None
 ) -> None:
+    """Refuse NaN in (times, channels, rows, columns), naming the channels, files and times.
+
+    `suppliers` is (times, channels): the piece that each field came from, or None.
+    """
     holes = np.isnan(values.max((2, 3)))
     faults = []
     for column in np.flatnonzero(holes.any(0)).tolist():
-        files = listing({piece.label: 0 for piece in suppliers[holes[:, column], column] if piece}, 3)
-        when = "" if times is None else f" at {listing(map(format_time, times[holes[:, column]]), 4)}"
+        has_hole = holes[:, column]
+        files = listing(dict.fromkeys(piece.label for piece in suppliers[has_hole, column] if piece), 3)
+        when = "" if times is None else f" at {listing(map(format_time, times[has_hole]), 4)}"
         faults.append(f"{channels[column].name} in {files}{when}")
     if faults:
         raise MissingValuesError(f"There are missing values (NaN or a fill value) in {'; '.join(faults[:6])}.")
@@ -84,4 +98,5 @@ def disagreement(first: np.ndarray, second: np.ndarray, pieces: Sequence[Piece],
         return 0.0
     packing = sum(piece.packing_step(channel) for piece in pieces)
     difference = float(np.abs(first - second)[both].max())
-    return difference if difference > packing + 1e-4 * np.ptp(first[both]) + 1e-6 * np.abs(first[both]).max() else 0.0
+    explained = packing + _RANGE_TOLERANCE * np.ptp(first[both]) + _SIZE_TOLERANCE * np.abs(first[both]).max()
+    return difference if difference > explained else 0.0

@@ -21,18 +21,23 @@ _LONGEST_LEAD_S = 1000 * 365 * 86400  # past it lie fill values
 
 
 def holds_dates(coordinate: xr.Variable) -> bool:
+    """Whether a coordinate holds dates, decoded or not."""
     units = str(coordinate.attrs.get("units"))
     return coordinate.dtype.kind == "M" or " since " in units.lower() or units == _CDO_ABSOLUTE_UNITS
 
 
 def holds_durations(coordinate: xr.Variable) -> bool:
+    """Whether a coordinate holds durations, decoded or as numbers with a unit of time."""
     if coordinate.dtype.kind == "m":
         return True
     return coordinate.dtype.kind in "fiu" and not holds_dates(coordinate) and _seconds_per_unit(coordinate) is not None
 
 
 def decode_dates(time: xr.Variable, label: str) -> xr.Variable:
-    """As datetime64, to the minute. The dates of a model calendar are taken as they are written."""
+    """Decode a time coordinate to datetime64, rounded to the minute.
+
+    The dates of a model calendar are taken as they are written. `label` names the file in messages.
+    """
     units = str(time.attrs.get("units", ""))
     try:
         values = _dates(time, units)
@@ -46,14 +51,15 @@ def decode_dates(time: xr.Variable, label: str) -> xr.Variable:
         ) from None
     if np.isnat(values).any():
         raise DcoError(f"{label} has missing values among its times.")
-    dates = pd.DatetimeIndex(values).round(f"{_precision_min(time, units)}min").values.astype("datetime64[s]")
+    rounded = pd.DatetimeIndex(values).round(f"{_precision_min(time, units)}min")
+    dates = rounded.values.astype("datetime64[s]")
     if ((dates < np.datetime64("0001")) | (dates >= np.datetime64("10000"))).any():
         raise DcoError(f"{label} has times outside the years 1 to 9999 (units '{units}'). Shift them into those.")
     return xr.Variable(time.dims, dates.reshape(time.shape))
 
 
 def decode_lead(lead: xr.Variable, name: str, label: str) -> xr.Variable:
-    """As timedelta64, to the minute."""
+    """Decode the lead time coordinate `name` to timedelta64, rounded to the minute."""
     units = str(lead.attrs.get("units", ""))
     if lead.dtype.kind == "m":
         seconds = lead.values / np.timedelta64(1, "s")
@@ -66,7 +72,8 @@ def decode_lead(lead: xr.Variable, name: str, label: str) -> xr.Variable:
         raise DcoError(f"The lead time '{name}' in {label} {found}. Give it in hours or days, with a units attribute.")
     if not (np.abs(seconds) <= _LONGEST_LEAD_S).all():
         raise DcoError(f"{label} has missing values among its lead times, '{name}'.")
-    return xr.Variable(lead.dims, (60 * np.round(seconds / 60)).astype(np.int64).astype("timedelta64[s]"))
+    rounded_s = (60 * np.round(seconds / 60)).astype(np.int64)
+    return xr.Variable(lead.dims, rounded_s.astype("timedelta64[s]"))
 
 
 def _seconds_per_unit(coordinate: xr.Variable) -> float | None:
@@ -75,7 +82,7 @@ def _seconds_per_unit(coordinate: xr.Variable) -> float | None:
 
 
 def _dates(time: xr.Variable, units: str) -> np.ndarray:
-    """Flat, as datetime64 of any resolution."""
+    """Decode any known form of dates, to a flat array of datetime64 of any resolution."""
     values = time.values.ravel()
     if units == _CDO_ABSOLUTE_UNITS:
         days = pd.to_datetime([str(int(value)) for value in values], format="%Y%m%d")
@@ -137,9 +144,12 @@ def _after_midnight_utc(clock: str) -> timedelta:
 
 
 def _precision_min(time: xr.Variable, units: str) -> int:
-    """Float32 seconds since 1970, for example, are right to two minutes only."""
+    """The minutes to round times to. Float32 seconds since 1970, for example, are right to two minutes only."""
     to_minutes = conversion(units.lower().partition(" ")[0], "min") if time.dtype == np.float32 else None
-    gap = float(np.spacing(np.abs(time.values).max(initial=0))) * to_minutes[0] if to_minutes else 0
+    if not to_minutes:
+        return 1
+    largest = np.abs(time.values).max(initial=0)
+    gap = float(np.spacing(largest)) * to_minutes[0]
     if gap % 1 == 0:  # then the times that it can hold are whole minutes, and are likely meant
         return 1
     return next((minutes for minutes in (1, 5, 15, 30, 60) if minutes >= gap), 180)

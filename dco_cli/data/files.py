@@ -34,15 +34,17 @@ _GRIB_START = re.compile(rb"GRIB...[\x01\x02]|^GRIB.{0,3}\Z", re.DOTALL)
 _HEAD_BYTES = 512  # past any bulletin's header, and short of the first member of a tar file
 _DECOMPRESSORS: dict[bytes, Callable[[Path], Any]] = {b"\x1f\x8b": gzip.open, b"BZh": bz2.open}
 _COMPRESSED_SUFFIXES = {".gz", ".bz2"}
-_BLOCK_BYTES = 2**24
+_BLOCK_BYTES = 2**24  # decompressed at once
 # Times are decoded later, where a calendar that xarray refuses can be handled.
 _UNDECODED: dict[str, Any] = {"decode_times": False, "decode_timedelta": False, "cache": False}
-_UNZIPPED = "zip-"
+_UNZIPPED = "zip-"  # starts the name of each folder that files are unpacked into
 # Held to open, read, write or release a file: the NetCDF and GRIB libraries are not thread-safe.
 DECODER_LOCK = threading.RLock()
 
 
 class Opened(NamedTuple):
+    """One file, or one member of a zip, as a lazy dataset."""
+
     label: str  # its name in messages
     dataset: xr.Dataset
     # Lets go of the file and its caches. Unlike `Dataset.close`, it works again after a read has reopened it.
@@ -52,8 +54,12 @@ class Opened(NamedTuple):
 
 
 def open_files(files: Files, scratch: Path, label: str | None = None) -> Iterator[Opened]:
-    """Lazy datasets. Zips and compressed files are unpacked under `scratch`."""
-    for item in [files] if isinstance(files, str | os.PathLike | xr.Dataset | xr.DataArray) else files:
+    """Open files, folders, globs and xarray objects, lazily and one by one.
+
+    Zips and compressed files are unpacked under `scratch`. `label` stands for the files' own names in messages.
+    """
+    items = [files] if isinstance(files, str | os.PathLike | xr.Dataset | xr.DataArray) else files
+    for item in items:
         if isinstance(item, xr.Dataset | xr.DataArray):
             dataset = item if isinstance(item, xr.Dataset) else item.to_dataset(name=item.name or "field")
             yield Opened(label or str(item.encoding.get("source", "the dataset")), dataset)
@@ -68,10 +74,12 @@ def unzipped(scratch: Path) -> list[Path]:
 
 
 def is_zarr(path: Path) -> bool:
+    """Whether a folder is a Zarr store, of either version."""
     return any((path / name).is_file() for name in (".zgroup", ".zmetadata", "zarr.json"))
 
 
 def _expand(path: Path) -> list[Path]:
+    """The files and Zarr stores that a path, a folder or a glob stands for."""
     with reading(str(path)):
         exists = path.exists()
     matches = [path] if exists else [Path(p) for p in sorted(glob.glob(str(path), recursive=True))]  # noqa: PTH207
@@ -100,6 +108,7 @@ def _walk(path: Path) -> Iterator[Path]:
 
 
 def is_work_folder(path: Path) -> bool:
+    """Whether a folder is one of dco's work folders, with a data set in it."""
     return any(path.glob(f"data/*/{MANIFEST}")) and any(path.glob(f"data/*/{STORE}"))
 
 
@@ -145,13 +154,21 @@ def _open(path: Path, label: str, scratch: Path) -> Iterator[Opened]:
         elif _GRIB_START.search(head):
             yield from _open_grib(path, label)
         else:
-            kind = "empty" if not head else "a web page" if head.lstrip()[:1] == b"<" else "of another kind"
-            raise DcoError(f"{label} is {kind}. It should be NetCDF, Zarr or GRIB, perhaps as zip, gzip or bzip2.")
+            raise DcoError(
+                f"{label} is {_other_kind(head)}. It should be NetCDF, Zarr or GRIB, perhaps as zip, gzip or bzip2."
+            )
+
+
+def _other_kind(head: bytes) -> str:
+    if not head:
+        return "empty"
+    return "a web page" if head.lstrip().startswith(b"<") else "of another kind"
 
 
 def _open_netcdf(path: Path, label: str, magic: bytes) -> Opened:
     if magic.startswith(b"CDF") and not _is_whole(path, magic):
         raise DcoError(f"{label} is cut short: it lacks data that its header lists. Fetch it again.")
+    # An engine given by name, or not at all, makes xarray import every plug-in that is installed.
     store = xr.backends.NetCDF4DataStore.open(str(path.absolute()))
     dataset = xr.open_dataset(store, engine=xr.backends.StoreBackendEntrypoint, **_UNDECODED)
     if groups := [name for name, group in store.ds.groups.items() if _holds_maps(group)]:
@@ -171,7 +188,8 @@ def _open_grib(path: Path, label: str) -> Iterator[Opened]:
 
 
 def _holds_maps(group: netCDF4.Group) -> bool:
-    return any(held.ndim > 1 for held in group.variables.values()) or any(map(_holds_maps, group.groups.values()))
+    has_own = any(variable.ndim > 1 for variable in group.variables.values())
+    return has_own or any(map(_holds_maps, group.groups.values()))
 
 
 def _is_consolidated(path: Path) -> bool:
@@ -179,10 +197,14 @@ def _is_consolidated(path: Path) -> bool:
 
 
 def _is_whole(path: Path, magic: bytes) -> bool:
-    """The NetCDF library reads zeros past the end of a classic file. SciPy's reader notices, up to version 2."""
+    """Whether a classic NetCDF file has all its data. The NetCDF library would read zeros past its end.
+
+    SciPy's reader notices, but knows versions 1 and 2 only.
+    """
     if magic == b"CDF\x05":
         with netCDF4.Dataset(path) as dataset:
-            return sum(held.size * held.dtype.itemsize for held in dataset.variables.values()) < path.stat().st_size
+            data_bytes = sum(variable.size * variable.dtype.itemsize for variable in dataset.variables.values())
+        return data_bytes < path.stat().st_size
     from scipy.io import netcdf_file  # slow to import
 
     with warnings.catch_warnings(action="ignore"), path.open("rb") as file:

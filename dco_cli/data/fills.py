@@ -6,6 +6,7 @@ import xarray as xr
 _HUGE = 1e30  # past it lie infinities and NetCDF's default fill for floats
 _CMIP_FILL = 1e20
 _INT16_FILL = -32767
+_FLOAT32_ROUNDING = 1e-6  # as a share of the value
 # What people write for a missing value, and do not always declare.
 _SENTINELS = np.array(
     [-99.9, -99.99, -999, -999.9, -9999, -9999.9, -99999, -32767, -32768, 9999, 99999, 9.999e20], "f4"
@@ -13,18 +14,24 @@ _SENTINELS = np.array(
 
 
 def fill_values(fields: np.ndarray, low: float, high: float, variable: xr.Variable) -> np.ndarray | None:
-    """Where they are in (times, points) of `variable`, NaN included. None if its extremes rule them out."""
+    """Mark the fill values and the NaN in `fields`, which are (times, points) of `variable`.
+
+    None if their extremes, `low` and `high`, rule out any.
+    """
     marks = [mark for mark in _marks(variable) if low <= mark <= high]
     least, most = _valid_range(variable)
-    blank, step = _blank(variable), abs(variable.encoding.get("scale_factor", 0)) / 2
-    if least <= low <= high <= most and not marks and not low - step <= blank <= high + step:
+    blank = _blank(variable)
+    half_step = abs(variable.encoding.get("scale_factor", 0)) / 2
+    may_hold_blank = low - half_step <= blank <= high + half_step
+    if least <= low <= high <= most and not marks and not may_hold_blank:
         return None
     missing = ~(np.abs(fields, dtype=float) <= _HUGE) | np.isin(fields, marks)
     outside = ~missing & ((fields < least) | (fields > most))
     # One value outside the range is a mark. Many show a range that has outlived its packing or its units.
     if outside.any() and np.ptp(fields[outside]) == 0:
         missing |= outside
-    return missing | (np.abs(fields - blank) <= step).all(1, keepdims=True)
+    is_blank_time = (np.abs(fields - blank) <= half_step).all(1, keepdims=True)
+    return missing | is_blank_time
 
 
 def sentinels(fields: np.ndarray, low: float, high: float) -> np.ndarray | None:
@@ -42,7 +49,7 @@ def sentinels(fields: np.ndarray, low: float, high: float) -> np.ndarray | None:
 
 
 def _marks(variable: xr.Variable) -> np.ndarray:
-    """In both precisions: xarray misses a float64 mark on float32 values."""
+    """The declared missing values and CMIP's, in both precisions: xarray misses a float64 mark on float32 values."""
     declared = np.ravel(variable.encoding.get("missing_value", []))
     is_plain = declared.dtype.kind == "f" and "scale_factor" not in variable.encoding
     marks = np.append(declared if is_plain else [], _CMIP_FILL).clip(-_HUGE, _HUGE)
@@ -50,18 +57,20 @@ def _marks(variable: xr.Variable) -> np.ndarray:
 
 
 def _valid_range(variable: xr.Variable) -> tuple[float, float]:
+    """The declared range of valid values, unpacked and widened by their rounding."""
     attrs, stored = variable.attrs, variable.encoding.get("dtype")
     ends = list(np.ravel(attrs.get("valid_range", []))) or [attrs.get("valid_min"), attrs.get("valid_max")]
     if len(ends) != 2 or "_Unsigned" in variable.encoding:
         return -_HUGE, _HUGE
-    slack, bounds = abs(variable.encoding.get("scale_factor", 0)), []
-    for end, way in zip(map(np.asarray, ends), (-1, 1), strict=True):
+    packing_step = abs(variable.encoding.get("scale_factor", 0))
+    bounds = []
+    for end, outward in zip(map(np.asarray, ends), (-1, 1), strict=True):
         if end.ndim or end.dtype.kind not in "fiu":
-            bounds.append(way * _HUGE)
+            bounds.append(outward * _HUGE)
         else:
             # An end of the type that is stored is packed as the values are.
             value = _unpacked(float(end), variable) if end.dtype == stored else float(end)
-            bounds.append(value + way * (slack + 1e-6 * abs(value)))
+            bounds.append(value + outward * (packing_step + _FLOAT32_ROUNDING * abs(value)))
     return max(min(bounds), -_HUGE), min(max(bounds), _HUGE)
 
 

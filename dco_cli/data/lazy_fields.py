@@ -16,68 +16,84 @@ from dco_cli.times import format_time
 from dco_cli.variables import Channel
 
 Overlap = Literal["first", "last"]
-NO_TIME = np.array(["1970"], "datetime64[s]")
+NO_TIME = np.array(["1970"], "datetime64[s]")  # stands in as the one time of a static field
 
 
 @dataclass(frozen=True)
 class LazyFields:
-    """Lazy, and complete in itself, so that another thread or machine can read it."""
+    """Fields that are not read yet. It holds all that is needed, so that another thread or machine can read them."""
 
     pieces: list[Piece]
     channels: Sequence[Channel]
     times: np.ndarray | None  # ascending, or None for static channels
     overlap: Overlap | None
-    keep_open: bool  # those files that have no chunks to cache, for the series to close
+    keep_open: bool  # whether unchunked files, which cache nothing, stay open until the series closes them
 
     @property
     def dates(self) -> np.ndarray:
+        """`times`, or the one stand-in time of static channels."""
         return NO_TIME if self.times is None else self.times
 
     def read(self, grid: Grid, allow_nan: bool = False) -> np.ndarray:
-        """Float32 (times, channels, rows, columns) on `grid`, in the channels' units."""
-        channels, dates = self.channels, self.dates
-        out = np.empty((len(dates), len(channels), *grid.shape), np.float32)
-        suppliers = np.full(out.shape[:2], None, object)
-        columns = {channel.name: column for column, channel in enumerate(channels)}
+        """Read the fields as float32 (times, channels, rows, columns) on `grid`, in the channels' units.
+
+        Missing values are refused, unless `allow_nan`.
+        """
+        out = np.empty((len(self.dates), len(self.channels), *grid.shape), np.float32)
+        suppliers = np.full(out.shape[:2], None, object)  # the piece that each field came from
         for piece in self.pieces:
-            places = [(level, columns[c.name]) for level, c in enumerate(piece.channels) if c.name in columns]
-            held = NO_TIME if piece.times is None else piece.times
-            rows = np.searchsorted(dates, held).clip(max=len(dates) - 1)
-            positions = np.flatnonzero(dates[rows] == held)
-            if not len(positions):
-                continue
-            screen = partial(screened, piece=piece, channels=[channels[column] for _, column in places])
-            values = piece.read([level for level, _ in places], positions, grid, screen)
-            rows = rows[positions]
-            for index, (_, column) in enumerate(places):
-                fields = in_units(values[:, index], piece, channels[column])
-                take = self._prevails(fields, piece, out[:, column], suppliers[:, column], rows, channels[column])
-                out[rows[take], column] = fields if take.all() else fields[take]
-                suppliers[rows[take], column] = piece
+            self._merge(piece, grid, out, suppliers)
+        self._release_files()
+        out[~suppliers.astype(bool)] = np.nan
+        if not allow_nan:
+            require_finite(out, suppliers, self.channels, self.times)
+        return out
+
+    def _merge(self, piece: Piece, grid: Grid, out: np.ndarray, suppliers: np.ndarray) -> None:
+        """Read what `piece` has of these channels and times into `out`, and note it in `suppliers`."""
+        piece_times = NO_TIME if piece.times is None else piece.times
+        rows = np.searchsorted(self.dates, piece_times).clip(max=len(self.dates) - 1)
+        positions = np.flatnonzero(self.dates[rows] == piece_times)
+        if not len(positions):
+            return
+        rows = rows[positions]
+
+        column_of = {channel.name: column for column, channel in enumerate(self.channels)}
+        levels = [level for level, channel in enumerate(piece.channels) if channel.name in column_of]
+        columns = [column_of[piece.channels[level].name] for level in levels]
+        channels = [self.channels[column] for column in columns]
+
+        values = piece.read(levels, positions, grid, partial(screened, piece=piece, channels=channels))
+        for index, (column, channel) in enumerate(zip(columns, channels, strict=True)):
+            fields = in_units(values[:, index], piece, channel)
+            take = self._prevails(fields, piece, out[:, column], suppliers[:, column], rows, channel)
+            out[rows[take], column] = fields if take.all() else fields[take]  # a mask would copy them
+            suppliers[rows[take], column] = piece
+
+    def _release_files(self) -> None:
         done = [piece for piece in self.pieces if not (self.keep_open and piece.array.encoding.get("contiguous"))]
         with DECODER_LOCK:
             for release in {piece.release for piece in done}:
                 release()
-        out[~suppliers.astype(bool)] = np.nan
-        if not allow_nan:
-            require_finite(out, suppliers, channels, self.times)
-        return out
 
     def _prevails(
         self,
         fields: np.ndarray,
         piece: Piece,
-        held: np.ndarray,
+        merged: np.ndarray,
         suppliers: np.ndarray,
         rows: np.ndarray,
         channel: Channel,
     ) -> np.ndarray:
-        """Which of `fields` to keep, where an earlier piece has supplied some of the same times."""
+        """Which of `fields` to keep, where an earlier piece has supplied some of the same times.
+
+        The copy with fewer missing values wins, and then `overlap` decides. With no `overlap`, copies must agree.
+        """
         take = np.ones(len(rows), bool)
         for index in np.flatnonzero(suppliers[rows].astype(bool)):
-            new, old, rival = fields[index], held[rows[index]], suppliers[rows[index]]
-            gaps = np.isnan(new).sum() - np.isnan(old).sum()
-            take[index] = gaps < 0 or (gaps == 0 and self.overlap == "last")
+            new, old, rival = fields[index], merged[rows[index]], suppliers[rows[index]]
+            more_holes = np.isnan(new).sum() - np.isnan(old).sum()
+            take[index] = more_holes < 0 or (more_holes == 0 and self.overlap == "last")
             if not self.overlap and (difference := disagreement(new, old, (piece, rival), channel)):
                 when = "" if piece.times is None else f" at {format_time(self.dates[rows[index]])}"
                 where = listing(dict.fromkeys([rival.label, piece.label]))

@@ -46,7 +46,7 @@ _BY_SERVICE_NAME = {alias: name for name, aliases in _SERVICE_NAMES.items() for 
 
 
 def parse_renames(given: Renames | None) -> dict[str, str]:
-    """From `H500=z500,T2=t2m`, a list of such pairs, or a mapping."""
+    """Read the files' names and the channels' from `H500=z500,T2=t2m`, a list of such pairs, or a mapping."""
     if given is None:
         return {}
     pairs = [f"{old}={new}" for old, new in given.items()] if isinstance(given, Mapping) else split_words(given)
@@ -66,11 +66,11 @@ class Naming:
 
     renames: dict[str, str] = field(default_factory=dict)  # of a variable, or of one of its channels
     wanted: Collection[str] = ()  # a variable that is asked for by a service's name keeps that name
-    _met: dict[str, None] = field(default_factory=dict)
+    _names_seen: dict[str, None] = field(default_factory=dict)  # in order
 
     def channels(self, name: str, variable: xr.Variable, levels: axes.Levels | None, file: xr.Dataset) -> list[Channel]:
-        """One for each of the variable's levels."""
-        self._met[name] = None
+        """Name the channel of each level of the variable `name` in `file`."""
+        self._names_seen[name] = None
         if name in self.renames:
             return _channels(self.renames[name], variable, levels, file)
         channels = _channels(name, variable, levels, file)
@@ -80,7 +80,7 @@ class Naming:
                 new if identify(new.name)[0] and own.name not in self.wanted else own
                 for own, new in zip(channels, translated, strict=True)
             ]
-        self._met |= {channel.name: None for channel in channels}
+        self._names_seen |= {channel.name: None for channel in channels}
         return [self._renamed(channel) for channel in channels]
 
     def _renamed(self, channel: Channel) -> Channel:
@@ -91,12 +91,18 @@ class Naming:
         return quantity.channel(level_hpa) if quantity else replace(channel, name=name)
 
     def require_renames_used(self) -> None:
-        if unused := [old for old in self.renames if old not in self._met]:
-            raise DcoError(f"--rename finds no {listing(unused)} in the files. They hold {listing(self._met, 60)}.")
+        """Refuse a `--rename` of a name that is in none of the files so far."""
+        if unused := [old for old in self.renames if old not in self._names_seen]:
+            raise DcoError(
+                f"--rename finds no {listing(unused)} in the files. They hold {listing(self._names_seen, 60)}."
+            )
 
 
 def units_of(variable: xr.Variable) -> str:
-    """NOMADS has no attribute for them, and ends the long name with them: `** (1000 975 ...) temperature [k]`."""
+    """A variable's units as its file spells them, or nothing.
+
+    NOMADS has no attribute for them, and ends the long name with them: `** (1000 975 ...) temperature [k]`.
+    """
     if "units" in variable.attrs:
         return str(variable.attrs["units"])
     match = re.fullmatch(r"\*\* .*\[(.+)\]\s*", str(variable.attrs.get("long_name")))
@@ -116,6 +122,7 @@ def _from_service(name: str, variable: xr.Variable, levels: axes.Levels | None) 
 
 
 def _channels(name: str, variable: xr.Variable, levels: axes.Levels | None, file: xr.Dataset) -> list[Channel]:
+    """A channel for each level: a known quantity's where name, units and level agree, or else one of its own."""
     attrs = variable.attrs
     units = units_of(variable)
     long_name = str(attrs.get("long_name", name))
@@ -133,11 +140,15 @@ def _channels(name: str, variable: xr.Variable, levels: axes.Levels | None, file
     layer = attrs.get("GRIB_typeOfLevel", "surface")
     if quantity and quantity.kind == "levels" and layer not in _PLAIN_GRIB_LEVELS and not has_levels:
         return [unknown(f"_{layer}")]  # a whole GFS file has a t at the tropopause, a t at the strongest wind...
+
     if quantity is None or quantity.kind == "levels":
+        # A height may be given in words alone, as in "10 metre U wind component".
         if levels is None and (height := _HEIGHT.search(f"{attrs.get('level_desc')} {long_name}")):
             levels = axes.Levels("height", "m", np.array([float(height[1])]))
     elif not has_levels:
         return [quantity.channel()]
+
+    # The number in a name such as u100 is a pressure, unless the variable lies at that very height.
     is_at_height = levels is not None and levels.kind == "m" and named_hpa in levels.values
     if quantity and named_hpa and not has_levels and not is_at_height:
         return [quantity.channel(named_hpa)]
@@ -145,12 +156,14 @@ def _channels(name: str, variable: xr.Variable, levels: axes.Levels | None, file
         if quantity and quantity.name == "z" and _is_surface_height(variable, file):
             return [QUANTITIES["orography"].channel()]
         return [quantity.channel() if quantity and _has_units_of(quantity, units) else unknown()]
-    on_levels = quantity if quantity and quantity.kind == "levels" else None
-    if on_levels and levels.kind == "hPa":
-        return [on_levels.channel(float(value)) for value in levels.values]
+
+    upper_air = quantity if quantity and quantity.kind == "levels" else None
+    if upper_air and levels.kind == "hPa":
+        return [upper_air.channel(float(value)) for value in levels.values]
+
     channels = []
     for value in levels.values:
-        near_surface = at_height(on_levels, float(value)) if on_levels and levels.kind == "m" else None
+        near_surface = at_height(upper_air, float(value)) if upper_air and levels.kind == "m" else None
         if near_surface:
             channels.append(near_surface.channel())
         elif levels.kind == "other":
@@ -158,7 +171,7 @@ def _channels(name: str, variable: xr.Variable, levels: axes.Levels | None, file
         elif levels.kind == "hPa":
             channels.append(unknown("" if name.endswith(f"{value:g}") else f"{value:g}"))
         else:
-            channels.append(unknown(f"_{value:g}m" if on_levels or has_levels else ""))
+            channels.append(unknown(f"_{value:g}m" if upper_air or has_levels else ""))
     return channels
 
 
@@ -194,7 +207,10 @@ def _standard_name(variable: xr.Variable, quantity: Quantity | None) -> str | No
 
 
 def _is_surface_height(variable: xr.Variable, file: xr.Dataset) -> bool:
-    """ERA5 calls the surface's geopotential `z` too, and old files drop the level of a single-level `z`."""
+    """Whether a `z` with no level is the orography.
+
+    ERA5 calls the surface's geopotential `z` too, and old files drop the level of a single-level `z`.
+    """
     if "GRIB_typeOfLevel" in variable.attrs:
         return variable.attrs["GRIB_typeOfLevel"] == "surface"
     if variable.sizes.get("time", 1) > 1:

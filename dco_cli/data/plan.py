@@ -11,7 +11,10 @@ from dco_cli.times import format_duration, format_span, format_time
 
 @dataclass(frozen=True)
 class Plan:
-    """Sizes on disk are upper bounds: they allow for no compression."""
+    """A data set that is yet to be made, with what it will transfer and take on the disk.
+
+    Sizes on disk are upper bounds: they allow for no compression.
+    """
 
     path: Path
     origin: str
@@ -22,12 +25,18 @@ class Plan:
     piece_bytes: int = 0  # kept until the data set is whole
 
     @property
+    def _value_count(self) -> int:
+        return len(self.selection.times) * len(self.selection.changing) * self.selection.grid.size
+
+    @property
     def data_bytes(self) -> int:
-        return 4 * len(self.selection.times) * len(self.selection.changing) * self.selection.grid.size
+        """The size of the changing fields, as float32."""
+        return 4 * self._value_count
 
     @property
     def feature_bytes(self) -> int:
-        return cache_bytes(self.data_bytes // 4, DEFAULT_IMFS)
+        """The size of the feature cache that training will add, by default."""
+        return cache_bytes(self._value_count, DEFAULT_IMFS)
 
     @property
     def needed_bytes(self) -> int:
@@ -39,12 +48,15 @@ class Plan:
 
     @property
     def fits(self) -> bool:
+        """Whether the disk has room for it."""
         return self.needed_bytes <= free_bytes(self.path)
 
     def require_room(self) -> None:
+        """Refuse it unless the disk has room."""
         require_room(self.path.parent, self.needed_bytes, "This data set, with its features,")
 
     def rows(self) -> dict[str, str]:
+        """The plan in words, by heading, as `dco prepare` shows it."""
         chosen = self.selection
         about = "" if self.transfer_is_exact else "about "
         return {

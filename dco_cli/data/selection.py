@@ -14,6 +14,9 @@ from dco_cli.progress import log
 from dco_cli.sizes import MAX_GRID_POINTS
 from dco_cli.times import commonest_gap, format_duration, format_span, on_step, year_start
 
+_RESERVED_NAMES = {"time", "latitude", "longitude", "valid_time", "prediction_timedelta"}  # of coordinates
+_FINER_SHARE = 0.95  # a spacing below this share of its source's is finer by more than rounding
+
 
 @dataclass(frozen=True)
 class DataOptions:
@@ -37,6 +40,8 @@ class DataOptions:
 
 @dataclass(frozen=True)
 class Selection:
+    """What a data set will hold, with nothing left open."""
+
     inputs: list[str]
     targets: list[str]
     changing: list[str]
@@ -47,10 +52,15 @@ class Selection:
 
     @property
     def names(self) -> list[str]:
+        """Every channel, once: the inputs, and then any other targets."""
         return list(dict.fromkeys(self.inputs + self.targets))
 
 
 def select(series: Series, options: DataOptions) -> Selection:
+    """Settle the channels, grid, times and split of a data set, and refuse options that the series cannot meet.
+
+    No values are read.
+    """
     series.require_readable(options.inputs and options.inputs + (options.targets or []))
     inputs = options.inputs or [name for name in series.channels if name != "lat2d"]
     if missing := [name for name in dict.fromkeys(inputs + (options.targets or [])) if name not in series.channels]:
@@ -64,19 +74,25 @@ def select(series: Series, options: DataOptions) -> Selection:
     if static := [name for name in targets if series.is_static(name)]:
         raise DcoError(f"{listing(static)} does not change in time, so it cannot be a target.")
     changing = list(dict.fromkeys(changing_inputs + targets))
-    if taken := {"time", "latitude", "longitude", "valid_time", "prediction_timedelta"} & set(changing):
+    if taken := _RESERVED_NAMES & set(changing):
         raise DcoError(f"A field cannot be called {listing(taken)}. Give it another name with --rename.")
+
     grid = _grid(series, changing, options.scale)
     series.require_cover(inputs + targets, grid, "the data set's grid")
     times, step = _times(series, changing, options)
     split = boundaries(times, *options.split())
-    periods = zip(PERIOD_NAMES.values(), np.split(times, np.searchsorted(times, split)), strict=True)
-    if short := [name for name, held in periods if not len(find_windows(held, step, step))]:
-        log.warning(f"The {listing(short)} period(s) hold no three times in a row, which any run needs of them.")
+    _warn_of_short_periods(times, step, split)
     return Selection(inputs, targets, changing, grid, times, step, split)
 
 
+def _warn_of_short_periods(times: np.ndarray, step: timedelta, split: Boundaries) -> None:
+    periods = zip(PERIOD_NAMES.values(), np.split(times, np.searchsorted(times, split)), strict=True)
+    if short := [name for name, period in periods if not len(find_windows(period, step, step))]:
+        log.warning(f"The {listing(short)} period(s) hold no three times in a row, which any run needs of them.")
+
+
 def _grid(series: Series, changing: list[str], scale: str | None) -> Grid:
+    """The grid of `scale`, cut to the files' region. By default it is the small scale, or a region's own grid."""
     grids = {grid: label for name in changing for grid, label in series.grids(name).items()}
     first = next(iter(grids))
     scale = scale or ("small" if first.is_global else "native")
@@ -99,8 +115,8 @@ def _grid(series: Series, changing: list[str], scale: str | None) -> Grid:
         raise DcoError(f"{error} --scale native keeps the files' own grid.") from None
     if not grid.is_global:
         log.info(f"The files cover a region, so the grid is cut to {grid}. --scale native keeps their own.")
-    coarsest = max(grids, key=lambda held: held.spacing_deg)
-    if grid.spacing_deg < 0.95 * coarsest.spacing_deg:
+    coarsest = max(grids, key=lambda source: source.spacing_deg)
+    if grid.spacing_deg < _FINER_SHARE * coarsest.spacing_deg:
         log.warning(
             f"The grid of {grid.spacing_deg:g} degrees is finer than its source, {grids[coarsest]} "
             f"({coarsest.spacing_deg:g} degrees). Interpolation adds no detail."
@@ -109,12 +125,14 @@ def _grid(series: Series, changing: list[str], scale: str | None) -> Grid:
 
 
 def _times(series: Series, changing: list[str], options: DataOptions) -> tuple[np.ndarray, timedelta]:
+    """The times that all changing channels share, within the years and on the step asked for, and that step."""
     times = series.shared_times(changing)
     if not len(times):
         spans = listing((f"{name} {format_span(series.times(name))}" for name in changing), 6)
         raise DcoError(f"The fields share no time: {spans}. Choose some that do with --inputs.")
     counts = {name: len(series.times(name)) for name in changing}
-    if (lone := [name for name in changing if counts[name] == 1]) and len(lone) < len(changing):
+    lone = [name for name in changing if counts[name] == 1]
+    if 0 < len(lone) < len(changing):
         raise DcoError(
             f"The files hold {listing(lone)} at one time only, and other fields at up to {max(counts.values())}. "
             "If it never changes, take its time axis away (`cdo --reduce_dim copy`). Or leave it out with --inputs."
@@ -122,8 +140,8 @@ def _times(series: Series, changing: list[str], options: DataOptions) -> tuple[n
     if (left_out := max(counts.values()) - len(times)) > 0:
         log.info(f"Keeping the {len(times)} times that all fields share; some have up to {left_out} more.")
     if years := options.years:
-        held = set((times.astype("datetime64[Y]").astype(int) + 1970).tolist())
-        if absent := [year for year in years if year not in held]:
+        present = set((times.astype("datetime64[Y]").astype(int) + 1970).tolist())
+        if absent := [year for year in years if year not in present]:
             raise DcoError(f"The data lacks the year(s) {listing(absent)}: it runs {format_span(times)}.")
         times = times[(times >= year_start(years.start)) & (times < year_start(years.stop))]
     if len(times) < 2:
@@ -136,7 +154,8 @@ def _times(series: Series, changing: list[str], options: DataOptions) -> tuple[n
         )
     if options.step is None:
         return times, own_step
-    span, times = format_span(times), on_step(times, options.step)
+    span = format_span(times)
+    times = on_step(times, options.step)
     if not (np.diff(times) == np.timedelta64(options.step)).any():
         raise DcoError(
             f"No two times are {format_duration(options.step)} apart: the data comes every "

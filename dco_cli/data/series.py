@@ -33,11 +33,12 @@ class Series:
         self.faults: dict[str, None] = {}  # why some files or variables were not read
         self._attrs: list[dict[Hashable, Any]] = []
         self._pieces: list[Piece] = []
-        self._spans: list[tuple[int, int]] = []  # of each piece, in seconds
+        self._spans: list[tuple[int, int]] = []  # the first and last time of each piece, in seconds
         self._holders: dict[str, list[Piece]] = {}
         self._files: list[Opened] = []
 
     def add(self, file: Opened, naming: Naming, member: str | None = None) -> None:
+        """Take in the fields of one file. Those that cannot be read are noted in `faults`."""
         self._files.append(file)
         with reading(file.label):
             outcomes = list(pieces(file, naming, member))
@@ -46,7 +47,8 @@ class Series:
         self.faults |= {str(outcome): None for outcome in outcomes if isinstance(outcome, DcoError)}
         self._pieces += found
         for piece in found:
-            seconds = (piece.times if piece.times is not None and len(piece.times) else NO_TIME).astype(np.int64)
+            times = piece.times if piece.times is not None and len(piece.times) else NO_TIME
+            seconds = times.astype(np.int64)
             self._spans.append((int(seconds.min()), int(seconds.max())))
             for channel in piece.channels:
                 if channel.name not in self.channels or not self.channels[channel.name].units:
@@ -56,7 +58,7 @@ class Series:
             self._attrs.append(file.dataset.attrs)
 
     def require_readable(self, names: Sequence[str] | None) -> None:
-        """A fault stops the work only if all fields are wanted, or if one of `names` may lie behind it."""
+        """Raise the `faults` if one of `names` may lie behind them, or if all fields are wanted (None). Else warn."""
         if self.faults and (names is None or not set(names) <= set(self.channels)):
             raise DcoError(" ".join(list(self.faults)[:3]))
         for fault in self.faults:
@@ -64,7 +66,9 @@ class Series:
 
     def attribute(self, key: str) -> str:
         """What the files with changing fields say under a global attribute, or nothing."""
-        return "; ".join(list(dict.fromkeys(filter(None, (str(attrs.get(key, "")) for attrs in self._attrs))))[:3])
+        texts = (str(attrs.get(key, "")) for attrs in self._attrs)
+        distinct = list(dict.fromkeys(text for text in texts if text))
+        return "; ".join(distinct[:3])
 
     @property
     def origin(self) -> str:
@@ -74,11 +78,12 @@ class Series:
 
     @property
     def paths(self) -> list[Path]:
+        """The files as the user named them: a zip stands for its members."""
         return [file.path for file in self._files if file.path]
 
     @property
     def opened_paths(self) -> list[Path]:
-        """All that a reader of the values must be able to see."""
+        """All that a reader of the values must be able to see: `paths`, and what was unpacked from them."""
         return self.paths + unzipped(self._scratch)
 
     def close(self) -> None:
@@ -92,6 +97,7 @@ class Series:
         return self._holders[name]
 
     def is_static(self, name: str) -> bool:
+        """Whether no file gives the channel a time axis."""
         return all(piece.times is None for piece in self._holders[name])
 
     def by_kind(self, names: Sequence[str]) -> tuple[list[Channel], list[Channel]]:
@@ -104,43 +110,55 @@ class Series:
         return {piece.grid: piece.label for piece in self._holders[name]}
 
     def times(self, name: str) -> np.ndarray:
-        held = [piece.times for piece in self._holders.get(name, []) if piece.times is not None]
-        return np.unique(np.concatenate([NO_TIME[:0], *held]))
+        """The times at which some file holds the channel, ascending. Empty for a static or an unknown one."""
+        by_piece = [piece.times for piece in self._holders.get(name, []) if piece.times is not None]
+        return np.unique(np.concatenate([NO_TIME[:0], *by_piece]))
 
     def shared_times(self, names: Sequence[str]) -> np.ndarray:
+        """The times that all these channels have, ascending."""
         return functools.reduce(np.intersect1d, map(self.times, names))
 
     def require_cover(self, names: Sequence[str], grid: Grid, purpose: str, times: np.ndarray | None = None) -> None:
-        """Of every file with one of the channels or, given `times`, of those that hold one of them."""
-        sound: set[Grid] = set()
+        """Refuse a file of these channels that does not cover `grid`, which `purpose` names in the message.
+
+        Given `times`, only the files that hold one of them count.
+        """
+        checked: set[Grid] = set()
         for name in names:
             for piece in self._holders[name]:
                 is_used = times is None or piece.times is None or np.isin(piece.times, times).any()
-                if is_used and piece.grid not in sound:
+                if is_used and piece.grid not in checked:
                     hole = piece.grid.hole_under(grid)
                     if hole or not piece.grid.covers(grid):
                         raise DcoError(
                             f"{name} in {piece.label} ({piece.grid}{hole and f', but for {hole}'}) does not cover "
                             f"{purpose} ({grid}). Give a file for the whole area."
                         )
-                    sound.add(piece.grid)
+                    checked.add(piece.grid)
 
     def read(
         self, channels: Sequence[Channel], times: np.ndarray | None, grid: Grid, allow_nan: bool = False
     ) -> np.ndarray:
-        """Float32 (times, channels, rows, columns) on `grid`, in the channels' units.
+        """Read fields as float32 (times, channels, rows, columns) on `grid`, in the channels' units.
 
-        `times` ascend. None reads static channels, as one time.
+        `times` ascend. None reads static channels, as one time. Missing values are refused, unless `allow_nan`.
         """
         return self.lazy_fields(channels, times).read(grid, allow_nan)
 
     def lazy_fields(self, channels: Sequence[Channel], times: np.ndarray | None, keep_open: bool = False) -> LazyFields:
-        """What `read` would read, unread. `keep_open` saves time, for a reader within this process."""
+        """Set aside what `read` would read, for a worker to read later.
+
+        `keep_open` saves reopening the files, for a worker within this process.
+        """
         names = {channel.name for channel in channels}
         first, last = (NO_TIME if times is None else times)[[0, -1]].astype(np.int64).tolist()
-        near = (p for p, (start, end) in zip(self._pieces, self._spans, strict=True) if start <= last and first <= end)
-        cut = (piece.during(times) for piece in near if any(channel.name in names for channel in piece.channels))
-        return LazyFields([piece for piece in cut if piece], channels, times, self.overlap, keep_open)
+        parts = []
+        for piece, (start, end) in zip(self._pieces, self._spans, strict=True):
+            # The spans rule out most pieces at little cost, which counts when there are thousands.
+            is_wanted = start <= last and first <= end and any(channel.name in names for channel in piece.channels)
+            if is_wanted and (part := piece.during(times)):
+                parts.append(part)
+        return LazyFields(parts, channels, times, self.overlap, keep_open)
 
 
 @contextmanager
@@ -176,6 +194,7 @@ def open_series(
 
 
 def _add_files(series: Series, files: Iterator[Opened], naming: Naming, member: str | None) -> None:
+    """Add the files, but leave out dco's own forecasts if the others have any changing field."""
     forecasts = []
     for file in files:
         if FORECAST_MARK in file.dataset.attrs:

@@ -18,7 +18,10 @@ _MOST_VALUES = 50_000_000  # of all channels together, which are read in about a
 
 @dataclass
 class Survey:
-    """Of one channel, in its own units. The figures are None where it has no value that can be read."""
+    """The range and the share of missing values of one channel, in its own units.
+
+    The figures are None where it has no value that can be read.
+    """
 
     minimum: float | None = None
     maximum: float | None = None
@@ -28,13 +31,17 @@ class Survey:
 
 
 def survey(series: Series) -> dict[str, Survey]:
-    """Small files are read whole. Of large ones, some times are, which are spread over the series."""
+    """Survey each channel of a series.
+
+    Small files are read whole. Of large ones, only some times are read, spread evenly over the series.
+    """
     return {name: _survey(series, channel) for name, channel in series.channels.items()}
 
 
 def _survey(series: Series, channel: Channel) -> Survey:
     largest_grid = max(grid.size for grid in series.grids(channel.name))
-    times = spread(series.times(channel.name), max(1, _MOST_VALUES // (len(series.channels) * largest_grid)))
+    most_times = max(1, _MOST_VALUES // (len(series.channels) * largest_grid))
+    times = spread(series.times(channel.name), most_times)
     found = Survey(times_read=len(times))
     extremes: list[float] = []
     # By time. Of several copies, the one with the fewest holes counts, as it does when the series is read.
@@ -71,6 +78,7 @@ def _read(piece: Piece, channel: Channel, positions: np.ndarray) -> tuple[float,
         extremes.extend(found[0])
         return points
 
-    level = [held.name for held in piece.channels].index(channel.name)
+    level = [other.name for other in piece.channels].index(channel.name)
     fields = piece.read([level], positions, piece.grid, screen)
-    return float(np.fmin.reduce(extremes)), float(np.fmax.reduce(extremes)), np.isnan(fields).mean((1, 2, 3)).tolist()
+    missing_shares = np.isnan(fields).mean(axis=(1, 2, 3))
+    return float(np.fmin.reduce(extremes)), float(np.fmax.reduce(extremes)), missing_shares.tolist()

@@ -9,7 +9,11 @@ from dco_cli.errors import DcoError
 
 
 def open_zarr(location: Path | str, options: dict[str, Any], **decoding: Any) -> xr.Dataset:
-    """`options` are those of the store, and `decoding` those of `xarray.open_dataset`."""
+    """Open a store lazily, and refuse it if reading it would unpickle anything.
+
+    `options` are those of the store, and `decoding` those of `xarray.open_dataset`.
+    """
+    # It is opened once, so the metadata that is checked is the metadata that is used.
     store = xr.backends.ZarrStore.open_group(str(location), mode="r", **options)
     for name, array in store.arrays():
         if any(getattr(codec, "codec_id", None) == "pickle" for codec in (*array.filters, *array.compressors)):

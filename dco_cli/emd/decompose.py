@@ -73,6 +73,6 @@ def state_imfs(
 def standardised_imfs(
     fields: np.ndarray, imfs: int, sifts: int = SIFTS, engine: Engine = "fast", threads: int = CORES
 ) -> np.ndarray:
-    """Compute the IMFs that a model reads, from standardised fields: as `decompose` does, but clipped and in float16."""
+    """Compute the IMFs that a model reads, from standardised fields: those of `decompose`, clipped, in float16."""
     modes = decompose(fields, imfs, sifts, engine, threads)
     return modes.clip(-_LARGEST_IMF, _LARGEST_IMF, out=modes).astype(np.float16)

@@ -125,7 +125,7 @@ class Grid:
 
     @property
     def lat_limits_deg(self) -> tuple[float, float]:
-        """The southern and the northern limit of what it covers: an outer row, or the pole that the row closes round."""
+        """How far south and north it covers: to an outer row, or to the pole that the row closes round."""
         south = -90.0 if self.poles[0] else self.lat_deg[0]
         north = 90.0 if self.poles[1] else self.lat_deg[-1]
         return south, north

@@ -29,7 +29,7 @@ class BusyError(DcoError):
 
 @contextmanager
 def locked(lock: Path, what: str) -> Iterator[None]:
-    """Hold the file `lock`, or raise a `BusyError` about `what` at once. The system frees it if its holder is killed."""
+    """Hold the file `lock`, or raise a `BusyError` about `what` at once. A killed holder's lock is freed."""
     lock.parent.mkdir(parents=True, exist_ok=True)
     try:
         acquired = FileLock(lock, blocking=False).acquire()

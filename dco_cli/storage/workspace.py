@@ -25,7 +25,10 @@ def as_path(location: Location) -> Path:
 
 @dataclass(frozen=True)
 class NamedFolders:
-    """A folder with a subfolder for each data set, or for each run... `NAME` is finished, and `.NAME.partial` is not."""
+    """A folder of data sets, of runs or of the like, each in a subfolder.
+
+    `NAME` is finished, and `.NAME.partial` is not.
+    """
 
     folder: Path
     noun: str  # what messages call one
@@ -125,7 +128,7 @@ class NamedFolders:
 
 
 class Workspace:
-    """The work folder at `root`, or else at DCO_WORKDIR, or else at ./dco-work. Nothing is created until it is needed."""
+    """The work folder: `root`, or else DCO_WORKDIR, or else ./dco-work. Nothing is created until it is needed."""
 
     def __init__(self, root: Location | None = None) -> None:
         self.root = as_path(root or os.environ.get("DCO_WORKDIR") or "dco-work")

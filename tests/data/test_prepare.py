@@ -74,17 +74,17 @@ def test_later_data_changes_the_fingerprint_and_no_statistic():
     fields = weather()
     altered = fields.copy(deep=True)
     altered.t850[42:] += 5
-    first, same, other = (prepared(held).manifest for held in (fields, fields, altered))
+    first, same, other = (prepared(each).manifest for each in (fields, fields, altered))
     assert first.moments == other.moments
     assert first.fingerprint == same.fingerprint != other.fingerprint
 
 
 @given(st.sets(st.integers(0, 60), min_size=1), st.integers(1, 4))
 def test_windows_are_all_the_complete_triples_whatever_the_gaps(steps, lead):
-    held = np.array(sorted(steps))
-    times = np.datetime64("2020-01-01", "s") + held * np.timedelta64(6, "h")
-    found = held[find_windows(times, timedelta(hours=6), timedelta(hours=6 * lead))]
-    assert found.tolist() == [[n - 1, n, n + lead] for n in held if {n - 1, n + lead} <= steps]
+    numbers = np.array(sorted(steps))
+    times = np.datetime64("2020-01-01", "s") + numbers * np.timedelta64(6, "h")
+    found = numbers[find_windows(times, timedelta(hours=6), timedelta(hours=6 * lead))]
+    assert found.tolist() == [[n - 1, n, n + lead] for n in numbers if {n - 1, n + lead} <= steps]
 
 
 def test_no_window_crosses_a_split():

@@ -65,7 +65,7 @@ def enter(holder):
 @pytest.mark.parametrize("line", WRITERS)
 def test_a_disk_that_fills_gives_a_message_and_keeps_what_was_there(disk, line):
     result, ballast = disk.path / WRITERS[line], disk.path / "ballast"
-    before = {name: held for name, held in contents(disk.path).items() if not name.endswith(".lock")}
+    before = {name: content for name, content in contents(disk.path).items() if not name.endswith(".lock")}
     was_there = result.exists()
     for free_bytes in (0, 4096, 20_000, 60_000, 200_000, 600_000, 4_000_000):
         ballast.write_bytes(b"")

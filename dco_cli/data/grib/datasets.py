@@ -108,7 +108,7 @@ def _in_channel_order(tables: list[_Table]) -> list[_Table]:
 
 
 def _axes(table: _Table) -> Hashable:
-    """All but the members, which a variable may lack."""
+    """What must be equal for two tables to share a hypercube: all their axes but the members, which one may lack."""
     first, grid = table.messages[0], next(iter(table.by_grid))
     return (
         first.level_type,

@@ -45,10 +45,12 @@ class RegularGrid:
 
     @property
     def sizes(self) -> dict[str, int]:
+        """The length of each dimension of a field, in order."""
         return {"latitude": len(self.lat_deg), "longitude": len(self.lon_deg)}
 
     @property
     def coords(self) -> dict[str, tuple[str, np.ndarray]]:
+        """The coordinates of those dimensions, as xarray takes them."""
         return {"latitude": ("latitude", self.lat_deg), "longitude": ("longitude", self.lon_deg)}
 
     def arrange(self, values: np.ndarray) -> np.ndarray:
@@ -61,6 +63,8 @@ class RegularGrid:
 
 @dataclass(frozen=True)
 class UnreadableGrid:
+    """A grid that dco cannot use, in the words of the message that refuses it."""
+
     description: str  # follows "is on"
     advice: str
 

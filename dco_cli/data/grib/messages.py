@@ -44,6 +44,8 @@ _MISSING = float(np.finfo(np.float32).max)
 
 
 class Parameter(NamedTuple):
+    """What a message measures, by ecCodes' number and names for it."""
+
     id: int
     name: str
     long_name: str
@@ -62,6 +64,8 @@ class Source(NamedTuple):
 
 
 class Address(NamedTuple):
+    """Where in its file a field lies."""
+
     offset: int  # in bytes
     field: int  # which of the fields at that offset
     field_count: int
@@ -69,6 +73,8 @@ class Address(NamedTuple):
 
 @dataclass(slots=True)
 class Message:
+    """The header of one field: what it is, where and when, and where its values lie in the file."""
+
     position: int  # from 1, as ecCodes' tools count
     address: Address
     source: Source
@@ -87,11 +93,12 @@ class Message:
 
     @property
     def valid_time(self) -> datetime | None:
+        """The initial time plus the step, or None where there is no initial time."""
         return self.initial_time and self.initial_time + self.step
 
 
 def read_headers(path: Path, label: str) -> list[Message]:
-    """Every message of the file. Bytes between messages, such as bulletin headers, are passed over."""
+    """Read the header of every message in the file. Bytes between messages, such as a bulletin's, are passed over."""
     messages: list[Message] = []
     reader = _HeaderReader(label)
     with open_messages(path) as file, _multi_field_mode(file):
@@ -108,7 +115,7 @@ def read_headers(path: Path, label: str) -> list[Message]:
 
 
 def open_messages(path: Path) -> BinaryIO:
-    """Unbuffered, since ecCodes reads from the descriptor and must see where Python has moved it."""
+    """Open a GRIB file for ecCodes. It is unbuffered, since ecCodes must see where Python has moved the descriptor."""
     return path.open("rb", buffering=0)
 
 
@@ -154,6 +161,7 @@ class _HeaderReader:
         self.field_counts: Counter[int] = Counter()  # by offset
 
     def read(self, handle: Handle, position: int) -> Message:
+        """Read the header of the next message, which is number `position` in the file."""
         offset = eccodes.codes_get(handle, "offset", int)
         self.field_counts[offset] += 1
         member = _get(handle, "number", int)
@@ -227,7 +235,7 @@ class _HeaderReader:
 
 
 def _get(handle: Handle, key: str, kind: type, default: Any = None) -> Any:
-    """A key that not every message has."""
+    """Read a key that not every message has."""
     return eccodes.codes_get(handle, key, kind) if eccodes.codes_is_defined(handle, key) else default
 
 

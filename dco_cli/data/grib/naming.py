@@ -18,6 +18,8 @@ Key = TypeVar("Key", bound=Hashable)
 
 @dataclass(frozen=True)
 class Variable:
+    """The messages of one parameter, type of level and statistic, under the name that they get in a dataset."""
+
     name: str
     messages: list[Message]
     is_plain_quantity: bool  # False where the standard name would hide what sets it apart
@@ -35,7 +37,7 @@ def variables(messages: list[Message]) -> list[Variable]:
     """Sort a file's messages into named variables."""
     found = []
     for name, namesakes in grouped(messages, lambda message: message.parameter.name).items():
-        kinds = list(grouped(namesakes, lambda m: (m.parameter.id, m.level_type, m.statistic)).values())
+        kinds = list(grouped(namesakes, _kind).values())
         single_level_types = _single_level_types(kinds)
         statistics = grouped((kind[0] for kind in kinds), lambda message: message.level_type)
         is_known = identify(name)[0] is not None  # then it has one meaning, and its level completes its channel's name
@@ -58,6 +60,11 @@ def variables(messages: list[Message]) -> list[Variable]:
     return found
 
 
+def _kind(message: Message) -> tuple[int, str, str]:
+    """Messages of one kind share their parameter, their type of level and their statistic."""
+    return message.parameter.id, message.level_type, message.statistic
+
+
 def _is_on_levels(kind: list[Message]) -> bool:
     return (
         kind[0].level_type.startswith("isobaric") or len({message.level for message in kind}) > 1 or _shares_tops(kind)
@@ -66,7 +73,8 @@ def _is_on_levels(kind: list[Message]) -> bool:
 
 def _single_level_types(kinds: list[list[Message]]) -> set[str]:
     """The types of level on which a name has one field. GFS has a pres at the tropopause, at cloud top..."""
-    editions = {(kind[0].level_type, m.source.edition) for kind in kinds if not _is_on_levels(kind) for m in kind}
+    messages = [message for kind in kinds if not _is_on_levels(kind) for message in kind]
+    editions = {(message.level_type, message.source.edition) for message in messages}
     if editions == {("surface", 1), ("heightAboveGround", 2)}:  # ECMWF's two ways to write one field, such as d2m
         return {"surface"}
     return {level_type for level_type, _ in editions}

@@ -23,12 +23,14 @@ if TYPE_CHECKING:
 _SINGLE_LEVELS, _PRESSURE_LEVELS = "reanalysis-era5-single-levels", "reanalysis-era5-pressure-levels"
 _STATIC_NAMES = {"lsm": "land_sea_mask", "orography": "geopotential", "slt": "soil_type"}
 _DATE_FORMATS = {"year": "%Y", "month": "%m", "day": "%d", "time": "%H:%M"}
-_BYTES_PER_VALUE = 2
+_BYTES_PER_VALUE = 2  # a guess, for the estimate alone
 # The CDS rejects what one user queues for one data set beyond a limit, which is reported to be 2 or 3.
 _MOST_QUEUED = 2
 
 
 class ClimateDataStore(Source):
+    """ERA5 from the CDS, which regrids it on the server."""
+
     title = "Copernicus CDS"
     default_url = None  # cdsapi takes it from ~/.cdsapirc, with the key
     years = range(1940, (pd.Timestamp.now() - pd.Timedelta(days=7)).year)
@@ -40,14 +42,17 @@ class ClimateDataStore(Source):
 
     @classmethod
     def can_serve(cls, request: Request) -> bool:
+        """Whether it has the request's channels and years, and the step divides a day."""
         return super().can_serve(request) and _divides_a_day(request.step)
 
     @classmethod
     def caveats(cls, request: Request) -> list[str]:
+        """Point out the need for an account, and for the client if that is not installed."""
         account = "That needs a CDS account, with its key in ~/.cdsapirc."
         return [account] if has_extra("cds") else [account, f"Install its client first: {install_command('cds')}"]
 
     def downloads(self, request: Request) -> list[Download]:
+        """One download for each month and group of variables, and one for the static fields."""
         require_extra("cds", "The CDS")
         if not _divides_a_day(request.step):
             raise DcoError("For the CDS, --step must divide a day: 1h, 3h, 6h, 12h or 24h, for example.")
@@ -57,21 +62,22 @@ class ClimateDataStore(Source):
         downloads = []
         if static := request.fetched_static:
             variables = {"variable": [_STATIC_NAMES[name] for name in static]}
-            downloads.append(self._job(request.spacing_deg, static, times[:1], variables))
+            downloads.append(self._download(request.spacing_deg, static, times[:1], variables))
         groups = list(_groups(request))
         for month in times.groupby(times.to_period("M")).values():
-            downloads += [self._job(request.spacing_deg, channels, month, fields) for channels, fields in groups]
+            downloads += [self._download(request.spacing_deg, channels, month, fields) for channels, fields in groups]
         return downloads
 
     def connect(self) -> None:
+        """Read the user's account, and start ECMWF's client with it."""
         from dco_cli.data.sources.cds_api import Api  # it needs the extra
 
         self._api, self._waiting = Api(self.url or None), WaitingList()
 
-    def _job(
+    def _download(
         self, spacing_deg: float, channels: list[str], times: pd.DatetimeIndex, fields: dict[str, list[str]]
     ) -> Download:
-        """`times` lie in one month, and `fields` are the query's keys that choose variables and levels."""
+        """The download of one query. `times` lie in one month, and `fields` choose its variables and levels."""
         grid = Grid.regular(spacing_deg)
         query: dict[str, Any] = {
             "product_type": ["reanalysis"],
@@ -125,7 +131,8 @@ def _groups(request: Request) -> Iterator[tuple[list[str], dict[str, list[str]]]
     """
     by_levels: dict[tuple[int | None, ...], dict[str, list[str]]] = {}
     for quantity, levels in request.by_quantity().items():
-        by_levels.setdefault(tuple(sorted(levels.values(), key=str)), {})[ERA5_NAMES[quantity]] = list(levels)
+        levels_hpa = tuple(sorted(levels.values(), key=str))
+        by_levels.setdefault(levels_hpa, {})[ERA5_NAMES[quantity]] = list(levels)
     for levels_hpa, variables in by_levels.items():
         fields = {"variable": list(variables)}
         if levels_hpa != (None,):

@@ -47,14 +47,14 @@ class Api:
             self._pass_on(notice)
 
     def submit(self, data_set: str, query: dict[str, Any]) -> str:
-        """Returns the request's id."""
+        """Put a request in the CDS's queue, and return its id."""
         with self._calling():
             remote = self._client.submit(data_set, query)
         self._remotes[remote.request_id] = remote
         return remote.request_id
 
     def state(self, request_id: str) -> str:
-        """`accepted` while it is queued, then `running`, and then `successful` or how else it ended."""
+        """A request's state: `accepted` while it is queued, then `running`, then `successful` or how else it ended."""
         with self._calling():
             return self._remote(request_id).status
 

@@ -85,11 +85,13 @@ class WaitingList:
         self._since: dict[str, float] = {}
 
     def enter(self, order: Order, state: str) -> None:
+        """Note what an order is now waiting for. Its wait counts from the first such note."""
         with self._lock:
             self._states[order.label] = state
             self._since.setdefault(order.label, time.monotonic())
 
     def leave(self, order: Order) -> None:
+        """Take an order off the list."""
         with self._lock:
             self._states.pop(order.label, None)
             self._since.pop(order.label, None)
@@ -106,7 +108,7 @@ class WaitingList:
 
 
 class Retrieval:
-    """One order's way to the file `path`."""
+    """The work of getting one order's result into the file `path`."""
 
     def __init__(self, api: "Api", waiting: WaitingList, order: Order, path: Path, advance: Advance) -> None:
         self._api, self._waiting, self._order, self._path, self._advance = api, waiting, order, path, advance
@@ -115,7 +117,10 @@ class Retrieval:
         self._failures = 0
 
     def run(self) -> None:
-        """The order is submitted again only when the CDS says that the last request will give no file."""
+        """Submit the order or take it up again, wait for it, and download the result.
+
+        It is submitted again only when the CDS says that the last request will give no file.
+        """
         try:
             while not self._path.exists():
                 self._try_one_request()

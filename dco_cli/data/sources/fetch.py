@@ -53,27 +53,35 @@ def _mirror(source: str) -> str | None:
 
 
 def _named_targets(options: DataOptions) -> list[str]:
+    """The targets given, or else those of the paper's that are among the inputs. There may be none."""
     return options.targets or [name for name in PAPER_TARGETS if name in (options.inputs or PAPER_INPUTS)]
 
 
 def _completed(options: DataOptions, source: Source) -> tuple[Request, DataOptions, Selection]:
-    """With the paper's choices for what was left open: what to ask for, and what should come of it."""
-    scale, years, step = options.scale or "small", options.years or DEFAULT_YEARS, options.step or DEFAULT_STEP
+    """Fill in the paper's choices for what was left open, and refuse what the source cannot give.
+
+    Returns what to ask the source for, the completed options, and the data set that should come of it.
+    """
+    scale = options.scale or "small"
+    years = options.years or DEFAULT_YEARS
+    step = options.step or DEFAULT_STEP
     if scale not in SCALES_DEG:
         raise DcoError(f"--scale native is for your own files. A source gives {', '.join(SCALES_DEG)}.")
     if step % timedelta(hours=1):
         raise DcoError("ERA5 is hourly, so --step must be whole hours.")
     inputs, targets = options.inputs or list(PAPER_INPUTS), _named_targets(options)
     request = Request(SCALES_DEG[scale], tuple(dict.fromkeys(inputs + targets)), years, step)
-    source.require_held(request)
+    source.require_channels(request)
     changing = [name for name in request.channels if name not in request.static]
     if not set(changing) & set(inputs):
         raise DcoError(f"No input changes in time: {listing(inputs)}. Add one that does to --inputs, such as z500.")
     if static := [name for name in targets if name not in changing]:
         raise DcoError(f"{listing(static)} does not change in time. Leave it out of --targets.")
-    options = replace(options, scale=scale, inputs=inputs, targets=targets or changing, step=step, years=years)
-    grid, split = Grid.regular(request.spacing_deg), boundaries(request.times, *options.split())
-    return request, options, Selection(inputs, targets or changing, changing, grid, request.times, step, split)
+    targets = targets or changing
+    options = replace(options, scale=scale, inputs=inputs, targets=targets, step=step, years=years)
+    grid = Grid.regular(request.spacing_deg)
+    split = boundaries(request.times, *options.split())
+    return request, options, Selection(inputs, targets, changing, grid, request.times, step, split)
 
 
 def _download_folder(piece: Path) -> Path:
@@ -91,9 +99,10 @@ class Fetch:
         mirror = None if url else _mirror(self.name)
         self.source = SOURCES[self.name](url or mirror)
         self._is_url_from_environment = bool(mirror)
-        self._wishes_as_given = options
+        self._options_as_given = options
         self.request, self.options, self._expected = _completed(options, self.source)
-        self.grid, years = self._expected.grid, self.request.years
+        self.grid = self._expected.grid
+        years = self.request.years
         self.default_name = f"{self.name}-{self.options.scale}-{years[0]}-{years[-1]}"
         # Requests that differ must not share a name, or the one that finishes would clear the other's downloads.
         if self.request.step != DEFAULT_STEP:
@@ -103,7 +112,7 @@ class Fetch:
         self._downloads: list[Download] = []
 
     def plan(self, path: Path, folder: Path) -> Plan:
-        """What is left to do, given the pieces that `folder` holds from earlier attempts."""
+        """Ask the source what there is to do for the data set at `path`, given the pieces already in `folder`."""
         self._path = path
         with self._offering_another():
             self._downloads = self.source.downloads(self.request)
@@ -122,7 +131,7 @@ class Fetch:
         )
 
     def run(self, folder: Path, workers: Workers) -> Files:
-        """Fetch what is left, and give all the pieces."""
+        """Fetch what is left into `folder`, and return all the pieces, as files to read."""
         left = self._left(folder)
         if left:
             self.source.connect()
@@ -143,7 +152,7 @@ class Fetch:
         return [*(self._piece(folder, download) for download in self._downloads), lat2d]
 
     def select(self, series: Series) -> Selection:
-        """From the joined pieces."""
+        """Settle the data set from the joined pieces, and warn of times that the source lacks."""
         selection = select(series, self.options)
         if len(absent := np.setdiff1d(self.request.times, selection.times)):
             years, counts = np.unique(absent.astype("datetime64[Y]"), return_counts=True)
@@ -219,6 +228,6 @@ class Fetch:
             for name, source in SOURCES.items():
                 if name != self.name and source.can_serve(self.request):
                     is_named = self._path.name != self.default_name
-                    lines.append(offer(name, source, self.request, self._wishes_as_given, self._path, is_named))
+                    lines.append(offer(name, source, self.request, self._options_as_given, self._path, is_named))
                     break
             raise SourceError("\n".join(lines)) from None

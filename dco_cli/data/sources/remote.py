@@ -53,6 +53,7 @@ async def _check_reply(reply: aiohttp.ClientResponse) -> None:
 
 
 def storage_options(url: str) -> dict[str, Any]:
+    """The options for fsspec that time out a stalled server and check its replies. Empty for a local address."""
     if not url.startswith(("http://", "https://")):
         return {}
     timeout = aiohttp.ClientTimeout(sock_connect=retries.STALL_S, sock_read=retries.STALL_S)
@@ -60,6 +61,7 @@ def storage_options(url: str) -> dict[str, Any]:
 
 
 def file_system(url: str) -> tuple[fsspec.AbstractFileSystem, str]:
+    """The fsspec file system of an address, and the path within it."""
     try:
         if options := storage_options(url):
             _require_host(url)
@@ -76,7 +78,7 @@ def _require_host(url: str) -> None:
 
 
 class RemoteFile:
-    """Each method makes one attempt. `retries.retrying` makes more."""
+    """One file, on a server or in a local copy. Each method makes one attempt, and `retries.retrying` makes more."""
 
     def __init__(self, url: str) -> None:
         self.url = url
@@ -84,6 +86,7 @@ class RemoteFile:
         self._is_http = isinstance(self._fs, HTTPFileSystem)
 
     def size(self) -> int:
+        """The file's length in bytes."""
         if not self._is_http:
             return self._fs.size(self._path)
         try:
@@ -111,18 +114,19 @@ class RemoteFile:
         return Span(start, self.read(start, size), size)
 
     def read(self, start: int, end: int) -> bytes:
+        """The bytes from `start` up to `end`."""
         return b"".join(self._stream(start, end))
 
     def copy_span(self, start: int, end: int, path: Path, advance: Advance) -> None:
-        """Bring `path` up to bytes start to end, going on from what it holds."""
+        """Copy the bytes from `start` up to `end` to `path`, going on from those that it already has."""
         _append(self._stream(start + size_of(path), end), path, advance)
 
     def copy_whole(self, size: int, path: Path, advance: Advance) -> None:
-        """Bring `path` up to the whole file. It goes on from what `path` holds, if the server honours Range."""
-        if held := size_of(path):
+        """Copy the file, of `size` bytes, to `path`. It goes on from what is there, if the server honours Range."""
+        if present_bytes := size_of(path):
             with suppress(RangeIgnoredError):
                 return self.copy_span(0, size, path, advance)
-            advance(-held)
+            advance(-present_bytes)
             path.unlink()
         return _append(self._stream(0, size, is_whole=True), path, advance)
 
@@ -161,4 +165,5 @@ def _append(chunks: Iterator[bytes], path: Path, advance: Advance) -> None:
 
 
 def size_of(path: Path) -> int:
+    """The size of a local file in bytes, or 0 if it is not there."""
     return path.stat().st_size if path.exists() else 0

@@ -38,11 +38,14 @@ TRANSFER_ERRORS = (BadReplyError, CorruptError, OSError, aiohttp.ClientError)
 
 @dataclass(frozen=True)
 class Fault:
+    """Why a transfer failed, in words for the user, and whether trying again may help."""
+
     cause: str  # a clause, with no full stop
     advice: str  # whole sentences, for when trying again has not helped or cannot
     may_pass: bool = False
 
     def error(self, label: str) -> SourceError:
+        """The error to raise on giving up the transfer of `label`."""
         return SourceError(f"Cannot fetch {label}: {self.cause}. {self.advice}")
 
 

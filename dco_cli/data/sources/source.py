@@ -38,6 +38,8 @@ class SourceError(DcoError):
 
 @dataclass(frozen=True)
 class Request:
+    """What is wanted of a source: these channels, on a regular global grid, every `step` through whole years."""
+
     spacing_deg: float
     channels: tuple[str, ...]
     years: range
@@ -45,15 +47,17 @@ class Request:
 
     @property
     def times(self) -> np.ndarray:
+        """Every time asked for, ascending."""
         return np.arange(year_start(self.years.start), year_start(self.years.stop), np.timedelta64(self.step, "s"))
 
     @property
     def static(self) -> list[str]:
+        """The channels that never change."""
         return [name for name in self.channels if name in QUANTITIES and QUANTITIES[name].kind == "static"]
 
     @property
     def fetched_static(self) -> list[str]:
-        """`lat2d` is made from the grid, not fetched."""
+        """The static channels but for `lat2d`, which is made from the grid."""
         return [name for name in self.static if name != "lat2d"]
 
     def by_quantity(self) -> dict[str, dict[str, int | None]]:
@@ -76,17 +80,22 @@ class ServerQueue:
 
 @dataclass(frozen=True)
 class Download:
-    """`fetch` gets a folder that outlives interruptions, and reports bytes as they arrive."""
+    """One part of a request that is fetched, and resumed, on its own.
+
+    `fetch` gets a folder that outlives interruptions, reports bytes as they arrive, and returns the files to read.
+    """
 
     label: str  # names the remote file, and is the same in every attempt
     channels: tuple[str, ...]
     transfer_bytes: int
-    scratch_bytes: int
+    scratch_bytes: int  # the most that it takes on the disk
     fetch: Callable[[Path, Advance], Files]
     queue: ServerQueue | None = None  # where it holds a place while it runs
 
 
 class Source(ABC):
+    """An archive of ERA5, at `url` or at its default address. The class's attributes say what it holds."""
+
     title: ClassVar[str]
     default_url: ClassVar[str | None]
     years: ClassVar[range]
@@ -99,23 +108,23 @@ class Source(ABC):
 
     @abstractmethod
     def downloads(self, request: Request) -> list[Download]:
-        """Looks at the remote catalogue, and transfers no fields."""
+        """Cut a request into downloads. It may look at the remote catalogue, but transfers no fields."""
 
     def connect(self) -> None:  # noqa: B027  (most sources need no account)
         """Sign in. It is called once before any download runs, and never for a plan alone."""
 
     @classmethod
-    def _flat_channels(cls) -> tuple[str, ...]:
+    def _single_level_channels(cls) -> tuple[str, ...]:
         return (*cls.surface, "lsm", "orography", "slt", "lat2d")
 
     @classmethod
     def _lacking(cls, request: Request) -> list[str]:
         aloft = [QUANTITIES[name].channel(level).name for name in "zuvtrq" for level in cls.levels_hpa]
-        return [name for name in request.channels if name not in (*cls._flat_channels(), *aloft)]
+        return [name for name in request.channels if name not in (*cls._single_level_channels(), *aloft)]
 
     @classmethod
     def can_serve(cls, request: Request) -> bool:
-        """As far as is known without asking it."""
+        """Whether it has the request's channels and years, as far as is known without asking it."""
         return not cls._lacking(request) and request.years[0] in cls.years and request.years[-1] in cls.years
 
     @classmethod
@@ -123,11 +132,13 @@ class Source(ABC):
         """What to know before turning to this source from another."""
         return []
 
-    def require_held(self, request: Request) -> None:
+    def require_channels(self, request: Request) -> None:
+        """Refuse a request for channels that dco cannot fetch from this source."""
         if lacking := self._lacking(request):
+            single_level = ", ".join(self._single_level_channels())
             message = (
                 f"dco cannot fetch {listing(lacking)} from {self.title}. It fetches "
-                f"{', '.join(self._flat_channels())}, and z, u, v, t, r and q at {listing(self.levels_hpa, 40)} hPa."
+                f"{single_level}, and z, u, v, t, r and q at {listing(self.levels_hpa, 40)} hPa."
             )
             if {"u100", "v100"} & set(lacking):
                 message += " u100 and v100 are winds at 100 m. Those at 100 hPa are u100hPa and v100hPa."

@@ -1,4 +1,8 @@
-"""Several downloads at once, a bounded way ahead of their reader."""
+"""Several downloads at once, a bounded way ahead of their reader.
+
+`Workers.map` cannot serve here. It gives results in order, so one request in a server's queue would hold up the rest
+for hours. And it waits for the work that it has begun, so Ctrl-C would hang on a stalled server.
+"""
 
 import queue
 import threading
@@ -18,7 +22,9 @@ TRANSFERS = 4
 def arrivals(
     downloads: list[Download], folder_of: Callable[[Download], Path], advance: Advance
 ) -> Generator[tuple[Download, Files], None, None]:
-    """Jobs as they finish. At most `TRANSFERS` run ahead, which bounds the disk and memory that they take.
+    """Run the downloads, and yield each with its files as it finishes.
+
+    At most `TRANSFERS` run ahead of the reader, which bounds the disk and memory that they take.
 
     The downloads of one server queue start in order, and no more at once than it has places. So after an interruption,
     those whose requests are still in that queue are taken up before any new one joins it.
@@ -43,7 +49,10 @@ def arrivals(
             finished.put((download, error))
 
     def has_place(download: Download) -> bool:
-        return download.queue is None or sum(other.queue == download.queue for other in running) < download.queue.places
+        if download.queue is None:
+            return True
+        taken = sum(other.queue == download.queue for other in running)
+        return taken < download.queue.places
 
     def start_more(pool: ThreadPool) -> None:
         while len(running) < TRANSFERS and (download := next(filter(has_place, waiting), None)):

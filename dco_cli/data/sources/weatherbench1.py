@@ -18,10 +18,12 @@ from dco_cli.progress import Advance, log, track
 _SINGLE_LEVELS = {("z500",): "geopotential_500", ("t850",): "temperature_850"}
 _YEARLY_FILE = re.compile(r"(?:^|/)[^./][^/]*_(\d{4})_[\d.]+deg\.nc$")
 
-_Tell = Callable[[str, str], None]
+_Tell = Callable[[str, str], None]  # is told the label and the cause of each retry
 
 
 class WeatherBench1(Source):
+    """The archive at the Technical University of Munich, or a mirror of it."""
+
     title = "WeatherBench 1"
     default_url = "https://dataserv.ub.tum.de/public.php/dav/files/m1524895"
     years = range(1979, 2019)
@@ -29,7 +31,10 @@ class WeatherBench1(Source):
     sizes_are_exact = True
 
     def downloads(self, request: Request) -> list[Download]:
-        """The server is slow to begin each reply, so every file is asked about at once."""
+        """One download for each variable and year, and one for the constants.
+
+        The server is slow to begin each reply, so every file is asked about at once.
+        """
         lookups: list[Callable[[_Tell], list[Download]]] = []
         if request.fetched_static:
             lookups.append(partial(self._constants_downloads, request))
@@ -96,8 +101,8 @@ def _members_for(archive: RemoteZip, years: range) -> list[zipfile.ZipInfo]:
     if absent := [year for year in years if year not in by_year]:
         first, last = min(by_year), max(by_year)
         gaps = [year for year in range(first, last) if year not in by_year]
-        held = f"{first} to {last}" + (f", but for {listing(gaps)}" if gaps else "")
-        raise DcoError(f"{archive.url} lacks the year(s) {listing(absent)}. Its years: {held}. Change --years.")
+        available = f"{first} to {last}" + (f", but for {listing(gaps)}" if gaps else "")
+        raise DcoError(f"{archive.url} lacks the year(s) {listing(absent)}. Its years: {available}. Change --years.")
     return [by_year[year] for year in years]
 
 
@@ -105,20 +110,20 @@ def _fetch_twice(file: RemoteFile, size: int, folder: Path, advance: Advance) ->
     """A bare file has no checksum, so this small one is fetched twice and compared."""
     copies = folder / "constants.nc", folder / "constants.again"
 
-    def held_bytes() -> int:
+    def copied_bytes() -> int:
         return sum(map(size_of, copies))
 
     def attempt() -> None:
         for path in copies:
             file.copy_whole(size, path, advance)
         if not size or copies[0].read_bytes() != copies[1].read_bytes():
-            advance(-held_bytes())
+            advance(-copied_bytes())
             for path in copies:
                 path.unlink(missing_ok=True)
             raise CorruptError("it is corrupt: two copies of it differ" if size else "it is empty")
 
-    advance(held_bytes())
-    retrying(file.url, attempt, held_bytes)
+    advance(copied_bytes())
+    retrying(file.url, attempt, copied_bytes)
     return copies[0]
 
 

@@ -23,12 +23,15 @@ from dco_cli.variables import QUANTITIES, conversion
 
 
 class Store(NamedTuple):
+    """One of the archive's Zarr stores."""
+
     spacing_deg: float  # of the finest scale that it serves
     step: timedelta
     name: str
     last_year: int  # the last whole one
 
     def has_scale_and_step(self, request: Request) -> bool:
+        """Whether its grid is fine enough, and its step divides the request's."""
         return self.spacing_deg <= request.spacing_deg and not request.step % self.step
 
 
@@ -44,7 +47,7 @@ _STATIC_NAMES = {"lsm": "land_sea_mask", "orography": "geopotential_at_surface",
 # The stores' own relative humidity is never read. Unlike ERA5's it is a fraction with no units, it is over water
 # even in freezing air, and it is NaN in some years.
 _HUMIDITY_INGREDIENTS = ("q", "t")
-_JOB_BYTES = 64e6
+_DOWNLOAD_BYTES = 64e6  # each is in memory until it is cut down
 _COMPRESSION = 0.8  # Blosc on float32 weather: a guess, for the estimate alone
 _PA_PER_HPA = 100
 
@@ -59,25 +62,29 @@ class _Group:
 
 
 class WeatherBench2(Source):
+    """The archive in Google's public bucket, a mirror of it, or one store in its layout."""
+
     title = "WeatherBench 2"
     default_url = "https://storage.googleapis.com/weatherbench2/datasets/era5"
     years = range(1959, max(store.last_year for store in STORES) + 1)
 
     def downloads(self, request: Request) -> list[Download]:
+        """One download for each group of channels and run of chunks, and one for the static fields."""
         url = self._store_url(request)
         log.info(f"Reading the metadata of {url}")
         store = retrying(url, partial(_open, url))
         _require_axes(store, url)
-        if (held_deg := 360 / store.sizes["longitude"]) > request.spacing_deg:
-            log.warning(f"The grid is finer than its source ({held_deg:g} degrees). Interpolation adds no detail.")
+        if (store_deg := 360 / store.sizes["longitude"]) > request.spacing_deg:
+            log.warning(f"The grid is finer than its source ({store_deg:g} degrees). Interpolation adds no detail.")
         positions = _time_positions(store, url, request)
-        downloads = [_static_job(store, url, request.fetched_static)] if request.fetched_static else []
+        downloads = [_static_download(store, url, request.fetched_static)] if request.fetched_static else []
         for group in _groups(request):
             downloads += _changing_downloads(store, url, group, positions)
         return downloads
 
     @classmethod
     def caveats(cls, request: Request) -> list[str]:
+        """Point out that a step of six hours is a far smaller transfer."""
         if request.step % _SIX_HOURLY:
             return ["With --step 6h that is far smaller, but allows no lead of 3 or 9 hours."]
         return []
@@ -120,11 +127,11 @@ def _require_axes(store: xr.Dataset, url: str) -> None:
 def _time_positions(store: xr.Dataset, url: str, request: Request) -> np.ndarray:
     """Where on the store's time axis the times asked for lie."""
     times = store["time"].values.astype("datetime64[s]")
-    if request.step % (held_step := commonest_gap(times)):
-        raise DcoError(f"{url} has a step of {format_duration(held_step)}. Give a multiple of that as --step.")
+    if request.step % (store_step := commonest_gap(times)):
+        raise DcoError(f"{url} has a step of {format_duration(store_step)}. Give a multiple of that as --step.")
     positions = np.flatnonzero(np.isin(times, request.times))
-    held_years = set(store["time"].dt.year.values[positions].tolist())
-    if absent := [year for year in request.years if year not in held_years]:
+    store_years = set(store["time"].dt.year.values[positions].tolist())
+    if absent := [year for year in request.years if year not in store_years]:
         raise DcoError(f"{url} lacks the year(s) {listing(absent)}: it runs {format_span(times)}. Change --years.")
     return positions
 
@@ -148,7 +155,7 @@ def _lacking(url: str, what: str, channels: list[str]) -> DcoError:
     )
 
 
-def _static_job(store: xr.Dataset, url: str, channels: list[str]) -> Download:
+def _static_download(store: xr.Dataset, url: str, channels: list[str]) -> Download:
     if unserved := [name for name in channels if _STATIC_NAMES[name] not in store]:
         raise _lacking(url, listing(_STATIC_NAMES[name] for name in unserved), unserved)
     part = store[[_STATIC_NAMES[name] for name in channels]]
@@ -164,14 +171,14 @@ def _require_group(store: xr.Dataset, url: str, group: _Group) -> None:
             dependants = (quantity, "r") if group.derives_humidity else (quantity,)
             unserved = [name for name in group.levels_hpa if name.startswith(dependants)]
             raise _lacking(url, ERA5_NAMES[quantity], unserved)
-    held_hpa = store["level"].values.tolist() if "level" in store.coords else []
-    absent = {name: level for name, level in group.levels_hpa.items() if level not in (None, *held_hpa)}
+    store_hpa = store["level"].values.tolist() if "level" in store.coords else []
+    absent = {name: level for name, level in group.levels_hpa.items() if level not in (None, *store_hpa)}
     if absent:
         raise _lacking(url, f"the level(s) {listing(dict.fromkeys(absent.values()))} hPa", list(absent))
 
 
 def _changing_downloads(store: xr.Dataset, url: str, group: _Group, positions: np.ndarray) -> Iterator[Download]:
-    """Jobs of about `_JOB_BYTES`. They end where chunks do, so that none is transferred twice."""
+    """Downloads of about `_DOWNLOAD_BYTES`. They end where chunks do, so that none is transferred twice."""
     _require_group(store, url, group)
     fields = store[[ERA5_NAMES[quantity] for quantity in group.quantities]]
     arrays = list(fields.data_vars.values())
@@ -181,9 +188,9 @@ def _changing_downloads(store: xr.Dataset, url: str, group: _Group, positions: n
     if "level" in fields.dims:
         is_wanted = np.isin(fields["level"], np.array(list(group.levels_hpa.values())))
         fields = fields.isel(level=np.flatnonzero(is_wanted))
-    chunks_per_job = max(1, int(_JOB_BYTES // chunk_bytes))
-    job_numbers = positions // (times_per_chunk * chunks_per_job)
-    for span in np.split(positions, np.flatnonzero(np.diff(job_numbers)) + 1):
+    chunks_per_download = max(1, int(_DOWNLOAD_BYTES // chunk_bytes))
+    download_numbers = positions // (times_per_chunk * chunks_per_download)
+    for span in np.split(positions, np.flatnonzero(np.diff(download_numbers)) + 1):
         part = fields.isel(time=span)
         size = int(_COMPRESSION * chunk_bytes * len(np.unique(span // times_per_chunk)))
         label = f"{listing(part.data_vars)} for {format_span(part['time'].values)} in {url}"

@@ -48,7 +48,10 @@ class _SparseFile(io.RawIOBase):
 
 
 class RemoteZip:
-    """Opening it takes one request, or two if its directory is unusually long. Each method makes one attempt."""
+    """A zip at an address, with its `members`. Each method makes one attempt.
+
+    Opening it takes one request, or two if its directory is unusually long.
+    """
 
     def __init__(self, url: str) -> None:
         self.url = url
@@ -66,6 +69,7 @@ class RemoteZip:
         return min(later_starts, default=self._size) - member.header_offset
 
     def require_readable(self, member: zipfile.ZipInfo) -> None:
+        """Refuse, before any transfer, a member that `zipfile` could not unpack."""
         if member.flag_bits & _ENCRYPTED_FLAG or member.compress_type not in _READABLE_METHODS:
             raise DcoError(
                 f"{member.filename} in {self.url} is encrypted, or packed by a method that Python lacks, such as "

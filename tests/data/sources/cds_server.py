@@ -89,7 +89,7 @@ class Store(Files):
 
     def submit(self, data_set, query):
         server, request_id = self.server, str(uuid.uuid4())
-        queued = sum(held.data_set == data_set and held.polls_left >= 0 for held in server.accepted)
+        queued = sum(other.data_set == data_set and other.polls_left >= 0 for other in server.accepted)
         if queued >= server.places or server.rejections < server.busy_for:
             server.rejections += 1
             if server.rejects_at_once:

@@ -74,9 +74,9 @@ def assert_holds_the_default_inputs(data):
     for name in ("t2m", "u10", "v10"):
         np.testing.assert_array_equal(data.read([name])[:, 0], field(name, data.times))
     for level in PAPER_LEVELS_HPA:
-        held = {name: field(name, data.times).sel(level=level) for name in "zuvtq"}
-        held["r"] = relative_humidity(held["q"], held["t"], xr.DataArray(100 * level))
-        for name, values in held.items():
+        expected = {name: field(name, data.times).sel(level=level) for name in "zuvtq"}
+        expected["r"] = relative_humidity(expected["q"], expected["t"], xr.DataArray(100 * level))
+        for name, values in expected.items():
             np.testing.assert_allclose(data.read([f"{name}{level}"])[:, 0], values, rtol=1e-6)
     np.testing.assert_allclose(data.read(["r1000"])[:, 0], humidity_over_water(data.times, 1000), rtol=3e-3)
     np.testing.assert_array_equal(data.read(["lsm"])[0], constants().lsm)
