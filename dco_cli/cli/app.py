@@ -10,7 +10,7 @@ import typer
 
 from dco_cli.cli import demo, evaluate, features, forecast, inspect, plot, prepare, reproduce, train
 from dco_cli.cli.console import fail, showing_progress
-from dco_cli.cli.startup import shorten_start_and_exit
+from dco_cli.cli.startup import tune_process
 from dco_cli.errors import DcoError
 
 app = typer.Typer(
@@ -22,7 +22,8 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
 for module in (demo, prepare, features, train, evaluate, forecast, inspect, plot, reproduce):
-    app.command(module.__name__.rpartition(".")[2], epilog=f"\b\nExample:\n  {module.EXAMPLE}")(module.command)
+    name = module.__name__.rpartition(".")[2]
+    app.command(name, epilog=f"\b\nExample:\n  {module.EXAMPLE}")(module.command)
 
 
 def _show_version(asked: bool) -> None:
@@ -39,8 +40,12 @@ def _options(
 
 
 def main(arguments: list[str] | None = None) -> None:
+    """Run the command line, or `arguments` in its place, and exit. A `DcoError` is printed with no traceback.
+
+    The process is tuned only for the real command line, when it is ours alone.
+    """
     if arguments is None:
-        shorten_start_and_exit(sys.argv[1:])
+        tune_process(sys.argv[1:])
         sys.stdout.reconfigure(encoding="utf-8", errors="replace")  # type: ignore[union-attr]
     # After one transfer fails, asyncio would list the abandoned others at exit, under the real message.
     logging.getLogger("asyncio").setLevel(logging.CRITICAL)
