@@ -13,7 +13,7 @@ import dco_cli
 from benchmarks.tasks import prepared
 from dco_cli.cli.startup import keep_freed_memory
 from dco_cli.evaluation.verification import BASELINES
-from dco_cli.models.operators.registry import BUILT_IN as MODELS
+from dco_cli.models.operators.registry import BUILT_IN
 from dco_cli.storage.workspace import Workspace
 
 
@@ -39,7 +39,7 @@ ROWS = {
 }
 # neuraloperator's FNO as it comes: the two states in, the change out, and AdamW.
 PLAIN_FNO = {"model": {"name": "fno", "states": "apart"}, "training": {"optimiser": "adamw", "weight_decay": 1e-4}}
-CONFIGS = {name: {"model": {"name": name}} for name in MODELS} | {"plain-fno": PLAIN_FNO}
+CONFIGS = {name: {"model": {"name": name}} for name in BUILT_IN} | {"plain-fno": PLAIN_FNO}
 
 
 def lines(key: str, arguments: argparse.Namespace) -> list[list[str]]:

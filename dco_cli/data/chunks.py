@@ -12,6 +12,7 @@ import zarr
 from numcodecs import Blosc
 
 from dco_cli.data.store import DIMS
+from dco_cli.errors import DcoError
 from dco_cli.storage.disk import reading
 from dco_cli.variables import Channel
 
@@ -43,27 +44,20 @@ def write_chunk(array: Path, index: int, length: int, fields: np.ndarray) -> Non
     _chunk_path(array, index).write_bytes(_CODEC.encode(np.ascontiguousarray(fields, "<f4")))
 
 
-def chunk_length(array: Path) -> int:
-    """The number of times in each chunk of a changing channel's array."""
-    return _open(array).chunks[0]
-
-
-def require_whole_chunks(array: Path) -> None:
-    """Refuse a changing channel's array if one of its chunks is lost or cut short, and name that file.
+def require_whole_chunks(folder: Path, array: zarr.Array, positions: np.ndarray) -> None:
+    """Refuse to read these times of an array if one of their chunks is lost or cut short, and name that file.
 
     Zarr takes a lost chunk for NaN. Blosc trusts a chunk's header, and reads past the end of one that was cut short.
     """
-    for index in range(_open(array).nchunks):
-        path = _chunk_path(array, index)
+    is_static = array.ndim == 2
+    indexes = [] if is_static else np.unique(positions // array.chunks[0]).tolist()
+    for path in [folder / "0.0"] if is_static else [_chunk_path(folder, index) for index in indexes]:
+        if not path.exists():
+            raise DcoError(f"Cannot read {path}: the data set has lost some of its files. Prepare it again.")
         with reading(str(path)), path.open("rb") as file:
             (stated_bytes,) = _BLOSC_LENGTH.unpack(file.read(_BLOSC_LENGTH.size))
             if stated_bytes != path.stat().st_size:
                 raise ValueError("it is of the wrong size")
-
-
-def _open(array: Path) -> zarr.Array:
-    with reading(str(array)):
-        return zarr.open_array(array, mode="r", zarr_format=2)
 
 
 def _chunk_path(array: Path, index: int) -> Path:

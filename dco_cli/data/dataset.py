@@ -10,6 +10,7 @@ import numpy as np
 import xarray as xr
 import zarr
 
+from dco_cli.data.chunks import require_whole_chunks
 from dco_cli.data.splits import PERIOD_NAMES, Split
 from dco_cli.data.store import STORE
 from dco_cli.data.windows import Windows, find_windows
@@ -68,16 +69,21 @@ class DataSet:
         in_seconds = xr.coders.CFDatetimeCoder(time_unit="s")  # model years may lie outside 1678 to 2262
         return open_zarr(self.path / STORE, {"consolidated": True, "zarr_format": 2}, decode_times=in_seconds)
 
+    @property
+    def chunk_length(self) -> int:
+        """How many times are stored together, and so are read together."""
+        return self._arrays[self.manifest.changing_names[0]].chunks[0]
+
     def read(self, names: Sequence[str], positions: slice | np.ndarray = slice(None)) -> np.ndarray:
         """Float32 (times, channels, rows, columns). Static channels have no time axis and no positions."""
         is_static = not names or self._arrays[names[0]].ndim == 2
-        times = () if is_static else (len(self.times[positions]),)
+        indexes = np.arange(len(self.times))[positions]
+        times = () if is_static else (len(indexes),)
         values = np.empty((*times, len(names), *self.grid.shape), np.float32)
         with self.manifest.staying_at(self.path), reading(str(self.path / STORE)):
             for index, name in enumerate(names):
+                require_whole_chunks(self.path / STORE / name, self._arrays[name], indexes)
                 values[..., index, :, :] = self._arrays[name].oindex[positions]
-        if np.isnan(values).any():
-            raise DcoError(f"The data set at {self.path} has lost some of its files. Prepare it again.")
         return values
 
     def read_at(self, names: Sequence[str], times: np.ndarray) -> np.ndarray:

@@ -13,9 +13,7 @@ from typing import get_args
 
 from filelock import FileLock
 
-from dco_cli.data.chunks import chunk_length, require_whole_chunks
 from dco_cli.data.dataset import DataSet
-from dco_cli.data.store import STORE
 from dco_cli.emd import SIFTS, Engine
 from dco_cli.emd.decompose import state_imfs
 from dco_cli.emd.rows import RowReader, RowWriter
@@ -109,21 +107,17 @@ def _compute(data: DataSet, imfs: int, engine: Engine, cluster: str | None = Non
 def _write(data: DataSet, folder: Path, imfs: int, engine: Engine, workers: Workers) -> None:
     manifest, shape = data.manifest, data.grid.shape
     time_count = manifest.time_count
-    arrays = [data.path / STORE / name for name in manifest.changing_names]
-    for array in arrays:
-        require_whole_chunks(array)
-
     folder.mkdir()
     workers.require_shared([folder])
     writer = _CacheWriter(
         data=DataSet(data.path.absolute()),  # a cluster's workers have working folders of their own
         imfs=imfs,
         engine=engine,
-        states_file=RowWriter.create(folder / _STATES, "<f4", (time_count, len(arrays), *shape)),
+        states_file=RowWriter.create(folder / _STATES, "<f4", (time_count, len(manifest.changing), *shape)),
         imfs_file=RowWriter.create(folder / _IMFS, "<f2", (time_count, len(manifest.changing_inputs), imfs, *shape)),
     )
     # A block is one chunk of the data set. But Ctrl-C waits for those begun, and PyEMD takes minutes over a few chunks.
-    length = 1 if engine == "pyemd" else chunk_length(arrays[0])
+    length = 1 if engine == "pyemd" else data.chunk_length
     with (
         track("EMD features", time_count) as advance,
         closing(workers.map(writer.write_block, blocks(time_count, length))) as written,

@@ -1,6 +1,5 @@
 """What data sets, feature caches and runs say about themselves, as versioned JSON."""
 
-import hashlib
 import json
 import re
 from collections.abc import Iterable, Iterator
@@ -31,11 +30,6 @@ from dco_cli.spec import Duration, ModelSpec, TrainingWeather
 from dco_cli.storage.staging import staged
 from dco_cli.storage.workspace import MANIFEST
 from dco_cli.variables import Channel
-
-
-def digest(identity: object) -> str:
-    """A hash of plain Python values, by their `repr`."""
-    return hashlib.sha256(repr(identity).encode()).hexdigest()
 
 
 def library_versions() -> dict[str, str]:

@@ -6,7 +6,7 @@ import numpy as np
 
 from dco_cli.data.dataset import DataSet
 from dco_cli.data.windows import spread
-from dco_cli.geometry.blocks import block_length, blocks
+from dco_cli.geometry.blocks import blocks
 from dco_cli.plausibility import steady_mean
 from dco_cli.seasons import day_of_year
 from dco_cli.spec import TrainingWeather, ValueRange
@@ -16,12 +16,11 @@ _SAMPLED_BLOCKS = 16  # of about 48 MB each, spread over the training period
 
 def training_weather(data: DataSet) -> TrainingWeather:
     """The seasons of the training period, and each channel's range in it or, if it is long, in a sample of it."""
-    names, grid = data.manifest.changing_names, data.grid
     times = data.times[data.period("train")]
-    all_blocks = list(blocks(len(times), block_length(len(names), grid)))
+    all_blocks = list(blocks(len(times), data.chunk_length))
     sampled = [all_blocks[index] for index in spread(np.arange(len(all_blocks)), _SAMPLED_BLOCKS)]
     return TrainingWeather(
-        ranges={name: _value_range(data, name, sampled) for name in names},
+        ranges={name: _value_range(data, name, sampled) for name in data.manifest.changing_names},
         days_of_year=np.unique(day_of_year(times)).tolist(),
     )
 

@@ -230,3 +230,12 @@ def test_a_newer_format_asks_for_an_upgrade():
     manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"format_version": 99}))
     with pytest.raises(DcoError, match="Upgrade dco"):
         DataSet.find()
+
+
+@pytest.mark.parametrize("chunk", ["t850/0.0.0", "orography/0.0"])
+def test_a_chunk_that_is_cut_short_is_named_and_never_decoded(chunk):
+    data = DataSet(dco_cli.prepare(weather(), scale="native"))
+    path = data.path / "fields.zarr" / chunk
+    path.write_bytes(path.read_bytes()[:-20])
+    with pytest.raises(DcoError, match=f"{chunk}: it is of the wrong size"):
+        data.read([chunk.partition("/")[0]])
