@@ -2,12 +2,14 @@
 
 import io
 import re
+import runpy
 import shlex
 import shutil
 import sys
 import tomllib
 from contextlib import chdir
 from pathlib import Path
+from typing import get_args
 
 import distributed
 import pytest
@@ -18,7 +20,14 @@ from dco_cli.cli.app import app
 from dco_cli.config import ModelConfig, ModelOptions, TrainingConfig, TrainingOptions
 from dco_cli.data.sources.weatherbench2 import STORES
 from dco_cli.geometry.grid import Grid
-from dco_cli.models.operators.dco import AnchoredConfig, GlobalConfig
+from dco_cli.models.features import FEATURES
+from dco_cli.models.operators import registry
+from dco_cli.models.operators.base import Situation
+from dco_cli.models.operators.blocks import BlockName, default_blocks
+from dco_cli.models.operators.dco import AnchoredConfig
+from dco_cli.runs import Run
+from dco_cli.spec import ModelSpec, Role
+from dco_cli.storage.manifests import RunManifest
 from dco_cli.storage.workspace import Workspace
 from dco_cli.training import loop
 from dco_cli.training.options import read_options
@@ -29,11 +38,29 @@ from tests.training.helpers import interrupt_at, train
 from tests.weather import REGION, weather
 
 ROOT = Path(__file__).parents[1]
-PAGES = {page.name: page.read_text(encoding="utf-8") for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
+PATHS = {path.name: path for path in [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]}
+PAGES = {name: path.read_text(encoding="utf-8") for name, path in PATHS.items()}
+OWN_MODEL = ROOT / "examples/own_model"
 
 
 def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", page, re.M | re.S)
+
+
+def table(page, heading, number=0):
+    """The rows of a table under this heading, its header first, as lists of cells."""
+    section = re.split(rf"^#+ {heading}\n", PAGES[page], flags=re.M)[1]
+    header, _, *rows = re.findall(r"(?:^\|.*\n)+", section, re.M)[number].splitlines()
+    return [[cell.strip() for cell in row.split("|")[1:-1]] for row in (header, *rows)]
+
+
+def names(text):
+    return re.findall(r"`([^`]+)`", text)
+
+
+def listed(page, heading, number=0):
+    """The names in a table's first column."""
+    return {name for row in table(page, heading, number)[1:] for name in names(row[0])}
 
 
 def commands(text):
@@ -44,7 +71,8 @@ def commands(text):
 
 def scripts():
     for name, page in PAGES.items():
-        yield from ((f"{name}-{n}", commands(block)) for n, block in enumerate(blocks(page, "sh")))
+        if name != "tutorial.md":  # whose blocks follow one another
+            yield from ((f"{name}-{n}", commands(block)) for n, block in enumerate(blocks(page, "sh")))
         inline = (" ".join(span.split()) for span in re.findall(r"`(dco [a-z]+\s[^`]+)`", page))
         yield f"{name}-inline", commands("\n".join(inline).replace("RUN", "first").replace("FILE", "out.nc"))
     yield from ((f"help-{command.name}", commands(command.epilog)) for command in app.registered_commands)
@@ -82,11 +110,22 @@ def stage(tmp_path_factory):
 
 
 @pytest.fixture
-def on_stage(stage, monkeypatch):
+def two_steps(monkeypatch):
+    monkeypatch.setattr(loop, "spent", lambda history, config: history.step / 2)
+
+
+@pytest.fixture
+def own_model(monkeypatch):
+    """As if the example were installed."""
+    operator = runpy.run_path(str(OWN_MODEL / "local_operator.py"))["LocalOperator"]
+    monkeypatch.setattr(registry, "_registered", {"local": operator})
+
+
+@pytest.fixture
+def on_stage(stage, two_steps, own_model, monkeypatch):
     shutil.copytree(stage, ".", ignore=shutil.ignore_patterns("simulated"), dirs_exist_ok=True)
     Path("simulated").symlink_to(stage / "simulated")
     monkeypatch.setenv("DCO_SOURCE_URL", "simulated")
-    monkeypatch.setattr(loop, "spent", lambda history, config: history.step / 2)
 
 
 @pytest.fixture(scope="module")
@@ -108,18 +147,90 @@ def test_the_commands_shown_run(on_stage, dco, monkeypatch, request, script):
             shutil.copy(Workspace().runs.find(None) / "input.nc", ".")
 
 
+def test_the_tutorial_runs_and_prints_what_it_shows_but_for_the_numbers(dco, two_steps):
+    def without_numbers(text):
+        return [" ".join(re.sub(r"-?\d[\d.]*(e-\d+)?", "0", line).split()) for line in text.splitlines()]
+
+    page = PAGES["tutorial.md"]
+    for source in re.search(r"&& cp (.*) \S+ &&", page)[1].split():
+        shutil.copy(ROOT / source, ".")
+    printed = ""
+    for language, block in re.findall(r"^```(sh|text)\n(.*?)^```", page, re.M | re.S):
+        if language == "sh":
+            results = [dco(*words) for words in commands(block)]
+            printed = "".join(result.err + result.out for result in results)
+        else:
+            assert set(without_numbers(block)) - {"..."} <= set(without_numbers(printed))
+
+    run = Run.find("first")
+    assert f"{run.manifest.parameters:,} parameters" in page
+    sizes_shown = {axis: size for axis, _, size in table("model.md", "One forward pass")}
+    assert sizes_shown["M"] == str(run.model.operator.sizes.maps)
+    assert listed("formats.md", "Tensor names") >= {name.split(".")[0] + "." for name in run.model.state_dict()}
+
+
+def code_of(page):
+    """Run the page's Python as one script, and return its variables."""
+    exec("".join(blocks(PAGES[page], "python")), variables := {"__name__": "__main__"})
+    return variables
+
+
 def test_the_librarys_code_runs(on_stage):
-    (code,) = (block for page in PAGES.values() for block in blocks(page, "python"))
     weather(Grid.regular(5.625), periods=2, step="3h").to_netcdf("input.nc")
-    exec(code, names := {})
-    assert names["fields"].z500.shape == (1, 1, 128, 256) and "persistence" in names["scores"].model
+    made = code_of("library.md")
+    assert made["fields"].z500.shape == (1, 1, 128, 256) and "persistence" in made["scores"].model
 
 
-def test_the_config_shown_is_valid_and_every_key_is_explained():
-    (text,) = blocks(PAGES["training.md"], "toml")
-    assert read_options(tomllib.loads(text)).model_dump(exclude_unset=True) == tomllib.loads(text)
-    sections = (ModelOptions, AnchoredConfig, GlobalConfig, TrainingOptions)
-    assert all(f"`{key}`" in PAGES["training.md"] for section in sections for key in section.model_fields)
+def test_the_model_shown_is_the_examples_and_can_be_registered(on_stage):
+    page = PAGES["own-model.md"]
+    assert blocks(page, "python")[0] in (OWN_MODEL / "local_operator.py").read_text()
+    assert blocks(page, "toml")[-1] in (OWN_MODEL / "pyproject.toml").read_text()
+    assert Run(code_of("own-model.md")["run"]).model.operator.config.hidden == 64
+
+
+def test_no_other_page_has_python_that_goes_unrun():
+    assert [name for name, page in PAGES.items() if blocks(page, "python")] == ["library.md", "own-model.md"]
+
+
+def operator_config(name, chosen):
+    """In the default preset, on weeks of data and with no finer truth."""
+    operator, situation = registry.operator_class(name), Situation("default", True, False, scarcity=1)
+    return operator.parse_config(operator.defaults(chosen, situation) | chosen)
+
+
+@pytest.mark.parametrize(
+    "text", [text for page in PAGES.values() for text in blocks(page, "toml") if "[model]" in text]
+)
+def test_the_configs_shown_are_valid(own_model, text):
+    options = read_options(tomllib.loads(text))
+    assert options.model_dump(exclude_unset=True) == tomllib.loads(text)
+    operator_config(options.model.name or "dco", options.model.operator_settings)
+
+
+def test_the_keys_and_defaults_stated_for_each_operator_are_its_own():
+    header, *rows = table("training.md", "Keys of each operator")
+    assert {name for title in header for name in names(title)} == set(registry.BUILT_IN)
+    for column, title in enumerate(header[1:], 1):
+        stated = {row[0].strip("`"): row[column].replace("`", "") for row in rows if row[column] != "-"}
+        for name in names(title):
+            config = operator_config(name, {"slots": "global"} if "global" in title else {}).model_dump()
+            assert stated == {key: "From depth" if key == "blocks" else str(config[key]).lower() for key in config}
+
+
+def test_every_key_is_explained():
+    assert listed("training.md", "Keys of every model") == set(ModelOptions.model_fields)
+    assert listed("training.md", "Keys of each operator", 1) == listed("training.md", "Keys of each operator")
+    assert listed("training.md", "Keys of training") == set(TrainingOptions.model_fields)
+
+
+def test_the_models_parts_and_a_runs_fields_are_all_listed():
+    assert listed("model.md", "Input features") == set(FEATURES)
+    assert listed("model.md", "Channel roles") == set(get_args(Role))
+    assert listed("model.md", "Blocks") == set(get_args(BlockName))
+    (default,) = blocks(PAGES["model.md"], "toml")
+    assert tomllib.loads(default)["model"]["blocks"] == default_blocks(operator_config("dco", {}).depth)
+    assert listed("formats.md", "The spec") == set(ModelSpec.model_fields)
+    assert listed("formats.md", "Run", 1) == set(RunManifest.model_fields) - {"kind", "format_version", "versions"}
 
 
 def test_the_limits_stated_are_those_in_force():
@@ -143,6 +254,10 @@ def test_the_limits_stated_are_those_in_force():
         "A config file": [sizes.MAX_CONFIG_BYTES],
         "`width`": most("width", "batch_size"),
         "`depth`": most("depth", "key_width", "slot_count", "subdivision", "imfs"),
+        "`blocks`": [
+            AnchoredConfig.model_json_schema()["properties"]["blocks"]["maxItems"],
+            *most("coarse_factor", "flows"),
+        ],
         "A model": [sizes.MAX_PARAMETERS],
         "A study": [sizes.MAX_SEEDS],
     }
@@ -152,6 +267,19 @@ def test_the_limits_stated_are_those_in_force():
 @pytest.mark.parametrize("name", PAGES)
 def test_every_link_leads_somewhere(name):
     for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", PAGES[name]):
-        assert (ROOT / ("" if name == "README.md" else "docs") / path).exists()
+        assert (PATHS[name].parent / path).exists()
         headings = re.findall(r"^#+ (.*)", PAGES[Path(path or name).name], re.M) if anchor else [""]
         assert anchor in [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
+
+
+@pytest.mark.parametrize("name", [name for name in PAGES if name != "CHANGELOG.md"])
+def test_every_pointer_into_the_code_leads_somewhere(name):
+    for symbols, path in re.findall(r"((?:`[\w.]+` (?:and|in) )*)`([\w/]+\.py)`", PAGES[name]):
+        (file,) = (root / path for root in (ROOT, ROOT / "dco_cli") if (root / path).exists())
+        words = set(re.findall(r"\w+", file.read_text(encoding="utf-8")))
+        assert all(set(symbol.split(".")) <= words for symbol in names(symbols))
+
+
+@pytest.mark.parametrize("name", PAGES)
+def test_prose_keeps_within_120_columns(name):
+    assert [line for line in PAGES[name].splitlines() if len(line) > 120 and not line.lstrip().startswith("|")] == []
