@@ -3,7 +3,8 @@
 No default is here. `training/defaults.py` has those of all models, and each operator's config class has its own.
 """
 
-from collections.abc import Iterable, Mapping
+from collections import defaultdict
+from collections.abc import Mapping
 from typing import Annotated, Any, Literal, TypeVar, get_args
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, ValidationInfo, field_validator, model_validator
@@ -144,21 +145,25 @@ def checked(kind: type[Checked], settings: object, label: str) -> Checked:
     try:
         return kind.model_validate(settings)
     except ValidationError as error:
-        faults = [_describe(kind, fault) for fault in error.errors()]
-        raise DcoError(f"{label} has {'; '.join(faults)}.") from None
+        raise DcoError(f"{label} has {_describe(kind, error)}.") from None
 
 
-def _describe(kind: type[Section], fault: Mapping[str, Any]) -> str:
+def _describe(kind: type[Section], error: ValidationError) -> str:
+    """Each wrong value, and then the unknown keys beside the known ones."""
     is_operator = not issubclass(kind, Options)
-    path = ["model"] * is_operator + [str(part) for part in fault["loc"]]
-    key = ".".join(path)
-    if fault["type"] == "missing":
-        return f"no {key}, which it needs"
-    if fault["type"] != "extra_forbidden":
-        return f"{key} = {fault['input']!r}: {fault['msg'].lower()}"
-    known: Iterable[str] = ["the sections [model] and [training]"]
-    if is_operator:
-        known = [*ModelOptions.model_fields, *kind.model_fields]
-    elif len(path) > 1:
-        known = TrainingOptions.model_fields
-    return f"unknown key {key} (known: {', '.join(known)})"
+    faults, unknown = [], defaultdict(list)
+    for fault in error.errors():
+        path = ["model"] * is_operator + [str(part) for part in fault["loc"]]
+        key = ".".join(path)
+        if fault["type"] == "missing":
+            faults.append(f"no {key}, which it needs")
+        elif fault["type"] != "extra_forbidden":
+            faults.append(f"{key} = {fault['input']!r}: {fault['msg'].lower()}")
+        elif is_operator:
+            unknown[", ".join([*ModelOptions.model_fields, *kind.model_fields])].append(key)
+        elif len(path) > 1:
+            unknown[", ".join(TrainingOptions.model_fields)].append(key)
+        else:
+            unknown["the sections [model] and [training]"].append(key)
+    faults += [f"unknown key {', '.join(keys)} (known: {known})" for known, keys in unknown.items()]
+    return "; ".join(faults)

@@ -54,6 +54,7 @@ _OPERATOR_KEYS = {
     "oformer": "location width depth key_width",
     "fno": "width depth slot_count",
 }
+_OWN_OPERATOR_DEFAULTS = {"width": 64, "depth": 4, "key_width": 4, "slot_count": 1, "location": "hybrid"}
 
 _TENSOR_NAMES = {
     "target_mean": "normalisation.target_mean",
@@ -115,8 +116,10 @@ def _role(name: str, data: Json) -> str:
 
 
 def _operator_settings(model: Json) -> Json:
-    """A user's own operator gets none: its class has the say."""
-    settings = {key: model[key] for key in _OPERATOR_KEYS.get(model["name"], "").split()}
+    """Nothing says which keys a user's own operator read, so it gets those that were not left at their defaults."""
+    if model["name"] not in _OPERATOR_KEYS:
+        return {key: model[key] for key, default in _OWN_OPERATOR_DEFAULTS.items() if model[key] != default}
+    settings = {key: model[key] for key in _OPERATOR_KEYS[model["name"]].split()}
     if model["name"] != "dco":
         return settings
     if model["slots"] == "global":

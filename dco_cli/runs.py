@@ -56,15 +56,17 @@ class Run:
     @classmethod
     def newest_loadable(cls, workdir: Location | None = None, device: str = "auto") -> Self:
         """The newest run whose model is installed. Newer ones are passed over, with a warning."""
-        folders = Workspace(workdir).runs
+        folders, passed_over = Workspace(workdir).runs, []
         for path in reversed(folders.finished()):
             try:
                 run = cls(path, device)
             except UnknownModelError as error:
-                log.warning(f"Passing over the run {path.name}. {error.__cause__}")
-            else:
-                log.info(f"Using the newest run, {path.name}.")
-                return run
+                passed_over.append(f"Passing over the run {path.name}. {error.__cause__}")
+                continue
+            for note in passed_over:
+                log.warning(note)
+            log.info(f"Using the run {path.name}." if passed_over else f"Using the newest run, {path.name}.")
+            return run
         return cls(folders.find(None), device)  # which says why there is none
 
     def plan(self, leads: Sequence[timedelta]) -> list[Pass]:

@@ -47,14 +47,21 @@ class Stencil(NamedTuple):
 
 
 class Queries(NamedTuple):
-    """Places at which an operator is asked for its value."""
+    """Places at which an operator is asked for its value.
 
-    xyz: Tensor  # (query, 3), on the unit sphere
-    anchors: Stencil  # the nearest anchors, with the tapered RBF's weight for each
-    interpolation: Stencil  # cubic, on the model's grid
-    # These come from `Downscaling`, and are empty in a model without it.
-    static: Tensor  # (query, feature): the finer truth's static fields
-    offsets: Tensor  # (query, term, target): its usual departure from the coarse field
+    Attributes:
+        xyz: (query, 3): each one's place on the unit sphere.
+        anchors: The nearest anchors, with the tapered RBF's weight for each.
+        interpolation: Cubic interpolation on the model's grid.
+        static: (query, feature): a finer truth's static fields. It is empty in a model with no downscaling.
+        offsets: (query, term, target): that truth's usual departure from the coarse field, or empty likewise.
+    """
+
+    xyz: Tensor
+    anchors: Stencil
+    interpolation: Stencil
+    static: Tensor
+    offsets: Tensor
 
     @classmethod
     def at(

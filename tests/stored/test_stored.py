@@ -12,6 +12,7 @@ import xarray as xr
 import dco_cli
 from dco_cli import variables
 from dco_cli.data.dataset import DataSet
+from dco_cli.migrations import migrated
 from dco_cli.models.operators.registry import operator_class
 from dco_cli.runs import Run
 from dco_cli.storage.manifests import RunManifest
@@ -122,6 +123,12 @@ def test_a_seeded_run_has_the_losses_that_it_had(golden, name, options):
         pd.read_csv(run / "log.csv")[["train_loss", "val_loss"]] for run in (again, golden / "runs" / name)
     )
     pd.testing.assert_frame_equal(ours, released, rtol=2e-3)  # another processor rounds otherwise
+
+
+def test_a_users_own_operator_keeps_the_keys_that_were_chosen_for_it():
+    stored = json.loads((GOLDEN / "work/runs/dco/manifest.json").read_text())
+    stored["config"]["model"] |= {"name": "mine", "depth": 4}
+    assert migrated(stored)["spec"]["operator"] == {"name": "mine", "arguments": {"width": 8}}
 
 
 def test_an_unfinished_run_ends_as_it_would_have(golden):

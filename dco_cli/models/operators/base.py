@@ -35,14 +35,23 @@ NamedAxis = tuple[Literal["maps", "targets"], int]
 
 @dataclass(frozen=True)
 class Sizes:
-    """The shapes of what an operator reads and gives."""
+    """The shapes of what an operator reads and gives.
+
+    Attributes:
+        grid: The model's grid, which every input map is on.
+        groups: The groups of input features: 1, or 2 where the states are apart.
+        maps: The maps in each group.
+        outputs: The target channels.
+        query_features: The width of `Queries.static`.
+        faint_maps: Those of a group's maps that are IMFs or wavelet responses.
+    """
 
     grid: Grid
-    groups: int  # of input features: 1 or 2
-    maps: int  # in each group
+    groups: int
+    maps: int
     outputs: int
-    query_features: int = 0  # the width of `Queries.static`
-    faint_maps: int = 0  # those of a group's maps that are IMFs or wavelet responses
+    query_features: int = 0
+    faint_maps: int = 0
 
     @property
     def all_maps(self) -> int:
@@ -52,22 +61,36 @@ class Sizes:
 
 @dataclass(frozen=True)
 class Situation:
-    """What an operator's defaults may depend on."""
+    """What an operator's defaults may depend on.
+
+    Attributes:
+        preset: The run's preset.
+        predicts_change: Whether its output is a change from the current state.
+        has_truth: Whether it learns from a finer truth.
+        scarcity: From 1 with weeks of data, which are memorised within a minute, to 0 with a year or more.
+    """
 
     preset: Preset
-    predicts_change: bool  # whether its output is a change from the current state
-    has_truth: bool  # whether it learns from a finer truth
-    scarcity: float  # from 1 with weeks of data, which are memorised within a minute, to 0 with a year or more
+    predicts_change: bool
+    has_truth: bool
+    scarcity: float
 
 
 @dataclass(frozen=True)
 class Preferences:
-    """How an operator is best trained, unless the user says otherwise."""
+    """How an operator is best trained, unless the user says otherwise.
+
+    Attributes:
+        learning_rate: The peak rate.
+        least_batch_size: The default batch is no smaller, on any grid.
+        can_compile: Whether `torch.compile` is known to speed it up.
+        imf_gain: The factor on its IMFs. None leaves it to the preset.
+    """
 
     learning_rate: float = 3e-3
     least_batch_size: int = 1
-    can_compile: bool = False  # whether `torch.compile` is known to speed it up
-    imf_gain: float | None = None  # the factor on its IMFs; None leaves it to the preset
+    can_compile: bool = False
+    imf_gain: float | None = None
 
 
 class OperatorConfig(Section):
@@ -80,15 +103,23 @@ class OperatorConfig(Section):
 
 
 class Operator(nn.Module, ABC):
-    """A neural operator. A query's value never depends on the other queries, and is continuous over the sphere."""
+    """A neural operator. A query's value never depends on the other queries, and is continuous over the sphere.
 
-    title: ClassVar[str]  # its name in the study's tables
+    Attributes:
+        title: Its name in the study's tables.
+        config_class: The class of its own keys.
+        uses_emd: Whether it gets IMFs by default.
+        notice: A warning to show whenever it is trained.
+        extra: The optional dependency of dco that it needs, if any.
+        subdivision: The rows and columns of `Queries.anchors` in each cell.
+    """
+
+    title: ClassVar[str]
     config_class: ClassVar[type[OperatorConfig]] = OperatorConfig
-    uses_emd: ClassVar[bool] = False  # whether it gets IMFs by default
-    notice: ClassVar[str] = ""  # shown whenever it is trained
-    extra: ClassVar[str] = ""  # the optional dependency of dco that it needs, if any
-
-    subdivision: int = 1  # rows and columns of `Queries.anchors` in each cell
+    uses_emd: ClassVar[bool] = False
+    notice: ClassVar[str] = ""
+    extra: ClassVar[str] = ""
+    subdivision: int = 1
 
     def __init__(self, config: Any, sizes: Sizes) -> None:
         """`config` is an instance of `config_class`."""
