@@ -1,1 +1,1 @@
-"""Querying a run at any grid or point."""
+"""Forecasts by a trained run, on any grid or at any points."""

@@ -1,7 +1,7 @@
 """Where a forecast is asked for: a grid, or a list of points."""
 
 import tempfile
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -12,48 +12,66 @@ from dco_cli.data.axes import with_horizontal_axes
 from dco_cli.data.files import DECODER_LOCK, Files, open_files
 from dco_cli.data.store import grid_coords
 from dco_cli.errors import DcoError, listing
+from dco_cli.forecasting.point_tables import Points
 from dco_cli.forecasting.points import read_points
 from dco_cli.geometry.grid import Grid, parse_spacing
 from dco_cli.sizes import MAX_GRID_POINTS
 from dco_cli.storage.disk import reading
 from dco_cli.storage.manifests import RunManifest
-from dco_cli.storage.workspace import Location
 
-_POINT_COLUMNS = {"name", "point", "lead_hours"}
+Spacing = str | float | np.floating
+
+_POINT_COLUMNS = {"name", "point", "lead_hours"}  # of the output, beside those that no channel may be called
 
 
 @dataclass(frozen=True)
 class Destination:
-    lat_deg: np.ndarray  # of every point
-    lon_deg: np.ndarray
-    sizes: dict[str, int]
-    coords: dict[str, xr.Variable]
-    elevation_m: np.ndarray | None = None
+    """The places of a forecast, and how its Dataset lays them out. Two are equal if their places are."""
+
+    places: Grid | tuple[bytes, ...]  # the bytes of listed points' latitudes, longitudes and elevations
+    lat_deg: np.ndarray = field(compare=False)  # of every point
+    lon_deg: np.ndarray = field(compare=False)
+    sizes: dict[str, int] = field(compare=False)  # of the Dataset's horizontal dimensions
+    coords: dict[str, xr.Variable] = field(compare=False)
+    elevation_m: np.ndarray | None = field(default=None, compare=False)
+
+    @property
+    def is_grid(self) -> bool:
+        """Whether the places are a grid, and not a list of points."""
+        return isinstance(self.places, Grid)
 
 
-def destination(
-    run: RunManifest, grid: str | float | None, like: Files | None, points: Location | pd.DataFrame | None
-) -> Destination:
-    """By default, the model's own grid. Places outside its domain are refused."""
+def destination(run: RunManifest, grid: Spacing | None, like: Files | None, points: Points | None) -> Destination:
+    """The places that one of these options asks for, or else the run's grid. Those outside its domain are refused."""
     domain = run.data.grid
     if sum(choice is not None for choice in (grid, like, points)) > 1:
         raise DcoError("Give only one of --grid, --like and --points.")
     if points is not None:
-        knows_relief = run.truth and "orography" in run.truth.static_inputs and run.truth.grid.is_finer_than(domain)
         if taken := _POINT_COLUMNS & set(run.data.targets):
             raise DcoError(f"The target {listing(taken)} has the name of a column of a points forecast. Use a grid.")
-        return _at_points(domain, read_points(points, bool(knows_relief) and "elevation" not in run.data.targets))
-    chosen = domain if grid is None else Grid.regular(parse_spacing(grid), within=domain)
+        return _at_points(domain, read_points(points, with_elevation=_uses_elevations(run)))
     if like is not None:
         chosen = _grid_of(like)
         if not domain.covers(chosen):
             raise DcoError(f"The --like grid ({chosen}) reaches outside the model's domain ({domain}). Cut it to fit.")
-    return Destination(
-        *chosen.points(), dict(zip(("latitude", "longitude"), chosen.shape, strict=True)), grid_coords(chosen)
-    )
+        return _on_grid(chosen)
+    return _on_grid(domain if grid is None else Grid.regular(parse_spacing(str(grid)), within=domain))
+
+
+def _uses_elevations(run: RunManifest) -> bool:
+    """Only a run that downscales with a finer orography has lapse rates to apply."""
+    if run.truth is None or "elevation" in run.data.targets:
+        return False
+    return "orography" in run.truth.static_inputs and run.truth.grid.is_finer_than(run.data.grid)
+
+
+def _on_grid(grid: Grid) -> Destination:
+    rows, columns = grid.shape
+    return Destination(grid, *grid.points(), {"latitude": rows, "longitude": columns}, grid_coords(grid))
 
 
 def _grid_of(files: Files) -> Grid:
+    """The grid of the first of the files that can be read."""
     with tempfile.TemporaryDirectory(prefix="dco-") as scratch, DECODER_LOCK:
         faults = []
         for file in open_files(files, Path(scratch)):
@@ -71,7 +89,10 @@ def _grid_of(files: Files) -> Grid:
     if len(lat) * len(lon) > MAX_GRID_POINTS:
         raise DcoError(f"The grid of {file.label} has more than the limit of {MAX_GRID_POINTS:,} points.")
     # The file's own longitudes are kept where they can be, so that the forecast lines up with it.
-    return Grid.of(np.unique(lat), lon) if (np.diff(lon) > 0).all() else Grid.ordered(lat, lon)[0]
+    if (np.diff(lon) > 0).all():
+        return Grid.of(np.unique(lat), lon)
+    grid, _rows, _columns = Grid.ordered(lat, lon)
+    return grid
 
 
 def _at_points(domain: Grid, table: pd.DataFrame) -> Destination:
@@ -86,4 +107,5 @@ def _at_points(domain: Grid, table: pd.DataFrame) -> Destination:
     elevation_m = table["elevation"].to_numpy() if "elevation" in table else None
     if elevation_m is not None:
         coords["elevation"] = xr.Variable("point", elevation_m, {"standard_name": "surface_altitude", "units": "m"})
-    return Destination(lat, lon, {"point": len(lat)}, coords, elevation_m)
+    places = tuple(column.to_numpy().tobytes() for _, column in table.drop(columns="name").items())
+    return Destination(places, lat, lon, {"point": len(lat)}, coords, elevation_m)

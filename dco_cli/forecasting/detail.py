@@ -1,6 +1,6 @@
 """Detail that the input has and the model cannot see, carried into the forecast for as long as it lasts.
 
-It has two parts. Relief belongs to the ground: a cold summit, a warm coast. It stays. The rest is weather, and fades.
+It has two parts. Relief is fixed to the surface: a cold summit, a warm coast. It stays. The rest is weather, and fades.
 """
 
 import math
@@ -35,25 +35,34 @@ class _Lasting(NamedTuple):
 
 
 class Detail:
-    """What is relief and how fast the rest fades are both measured between the input's two states."""
+    """The small scales of a fine input, to add to a forecast.
 
-    def __init__(self, run: RunManifest, series: Series, where: Destination) -> None:
-        self._run, self._series, self._where = run, series, where
-        self._known = run.truth.grid if run.truth and run.truth.grid.is_finer_than(run.data.grid) else run.data.grid
-        self.grids: dict[str, Grid] = {}  # of the targets that have detail
+    What is relief, and how fast the rest fades, are both measured between the input's two states.
+
+    Attributes:
+        grids: The input's grid, for each target that it has on a finer one than any that the run knows.
+    """
+
+    def __init__(self, run: RunManifest, series: Series, destination: Destination) -> None:
+        self._run, self._series, self._destination = run, series, destination
+        self._resolved = run.data.grid  # the finest grid that the run knows
+        if run.truth and run.truth.grid.is_finer_than(run.data.grid):
+            self._resolved = run.truth.grid
+        self.grids: dict[str, Grid] = {}
         for name in run.data.targets:
             grids = list(series.grids(name)) if name in run.data.changing_inputs else []
-            if grids and grids[0].is_finer_than(self._known) and all(grid.matches(grids[0]) for grid in grids):
+            if grids and grids[0].is_finer_than(self._resolved) and all(grid.matches(grids[0]) for grid in grids):
                 self.grids[name] = grids[0]
 
     def add_to(self, values: np.ndarray, times: np.ndarray, leads: Sequence[timedelta]) -> None:
-        """`values` is (times, leads, targets, points). Each target stays within its bounds."""
-        data, elevation_m = self._run.data, self._where.elevation_m
+        """Add the detail in place to (initial time, lead, target, point). Each target stays within its bounds."""
+        data, elevation_m = self._run.data, self._destination.elevation_m
         steps = np.array([lead / data.step for lead in leads])[:, None]
         # Most detail is relief, which a station's own elevation has accounted for already.
         is_wanted = True if elevation_m is None else np.isnan(elevation_m)
         for channel in data.channels(list(self.grids)):
-            for time, forecast in zip(times, values[:, :, data.targets.index(channel.name)], strict=True):
+            forecasts = values[:, :, data.targets.index(channel.name)]
+            for time, forecast in zip(times, forecasts, strict=True):
                 relief, weather, weather_per_step = self._split(channel, time)
                 forecast += is_wanted * (relief + weather_per_step**steps * weather)
                 forecast.clip(*self._run.spec.task.channel(channel.name).bounds, out=forecast)
@@ -63,36 +72,39 @@ class Detail:
 
         Both are zero where a value is missing between the points that the model reads.
         """
-        step, known, own = self._run.data.step, self._known, self.grids[channel.name]
+        step, coarse_grid, fine_grid = self._run.data.step, self._resolved, self.grids[channel.name]
         both_times = time - np.array([step, 0], "m8[s]")
-        fine = self._series.read([channel], both_times, own, allow_nan=True)
-        coarse = self._series.read([channel], both_times, known, allow_nan=True)
+        fine = self._series.read([channel], both_times, fine_grid, allow_nan=True)
+        coarse = self._series.read([channel], both_times, coarse_grid, allow_nan=True)
         is_vector = channel.component is not None
 
-        probes = _probes(known, own)
-        on_probes = regrid(fine, own, probes, LINEAR, are_vectors=[is_vector])
-        on_probes = on_probes - regrid(coarse, known, probes, CUBIC, are_vectors=[is_vector])
-        lasting = _lasting(np.nan_to_num(on_probes[:, 0]).astype(float), probes)
+        probes = _probes(coarse_grid, fine_grid)
+        fine_on_probes = regrid(fine, fine_grid, probes, LINEAR, are_vectors=[is_vector])
+        coarse_on_probes = regrid(coarse, coarse_grid, probes, CUBIC, are_vectors=[is_vector])
+        detail_on_probes = np.nan_to_num(fine_on_probes - coarse_on_probes)
+        lasting = _lasting(detail_on_probes[:, 0].astype(float), probes)
 
-        points = self._where.lat_deg, self._where.lon_deg
-        seen = interpolate(coarse[:, 0], known, *points, CUBIC, is_vector)
-        previous, current = np.nan_to_num(interpolate(fine[:, 0], own, *points, LINEAR, is_vector) - seen)
+        points = self._destination.lat_deg, self._destination.lon_deg
+        fine_at_points = interpolate(fine[:, 0], fine_grid, *points, LINEAR, is_vector)
+        coarse_at_points = interpolate(coarse[:, 0], coarse_grid, *points, CUBIC, is_vector)
+        previous, current = np.nan_to_num(fine_at_points - coarse_at_points)
         relief = interpolate(lasting.relief_share, probes, *points, LINEAR) * (previous + current) / 2
-        return relief, current - relief, min(lasting.weather_per_step, math.exp(-step / _SLOWEST_FADING))
+        weather_per_step = min(lasting.weather_per_step, math.exp(-step / _SLOWEST_FADING))
+        return relief, current - relief, weather_per_step
 
 
-def _probes(known: Grid, fine: Grid) -> Grid:
-    """`known`, with its cells divided about as far as `fine` divides them."""
-    affordable = math.sqrt(_MOST_PROBES / known.size)
-    parts = max(2, round(min(known.spacing_deg / fine.spacing_deg, _PROBES_PER_CELL, affordable)))
-    lat = np.linspace(known.lat[0], known.lat[-1], parts * (known.shape[0] - 1) + 1)
-    if known.wraps:
-        return Grid.of(lat, known.lon[0] + np.linspace(0, 360, parts * known.shape[1], endpoint=False))
-    return Grid.of(lat, np.linspace(known.lon[0], known.lon[-1], parts * (known.shape[1] - 1) + 1))
+def _probes(coarse: Grid, fine: Grid) -> Grid:
+    """`coarse`, with its cells divided about as far as `fine` divides them."""
+    affordable = math.sqrt(_MOST_PROBES / coarse.size)
+    parts = max(2, round(min(coarse.spacing_deg / fine.spacing_deg, _PROBES_PER_CELL, affordable)))
+    lat = np.linspace(coarse.lat[0], coarse.lat[-1], parts * (coarse.shape[0] - 1) + 1)
+    if coarse.wraps:
+        return Grid.of(lat, coarse.lon[0] + np.linspace(0, 360, parts * coarse.shape[1], endpoint=False))
+    return Grid.of(lat, np.linspace(coarse.lon[0], coarse.lon[-1], parts * (coarse.shape[1] - 1) + 1))
 
 
 def _lasting(detail: np.ndarray, probes: Grid) -> _Lasting:
-    """From the detail of the previous and the current state, (2, rows, columns).
+    """Measure what lasts, from the detail of the previous and the current state: (2, row, column).
 
     Weather moves, so within one step its sharpest features have left their places. Those of relief have not.
     """

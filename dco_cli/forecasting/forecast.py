@@ -1,122 +1,127 @@
-"""From the user's files to a forecast."""
+"""From the user's files to a forecast, in one call."""
 
-from collections.abc import Iterator
-from datetime import datetime, timedelta
-from os import PathLike
 from pathlib import Path
-from typing import TypedDict, Unpack, overload
+from typing import Any, cast, overload
 
-import numpy as np
-import pandas as pd
 import xarray as xr
 
-from dco_cli.data.checks import MissingValuesError
 from dco_cli.data.files import Files
 from dco_cli.data.naming import Renames
-from dco_cli.data.series import Overlap, Series, open_series
-from dco_cli.errors import DcoError, listing
-from dco_cli.forecasting.destination import Destination, destination
-from dco_cli.forecasting.detail import Detail
-from dco_cli.forecasting.initial_times import initial_times
-from dco_cli.forecasting.output import check_output, forecast_dataset, write_forecast
-from dco_cli.geometry.blocks import BLOCK_BYTES, block_length, blocks
-from dco_cli.plausibility import require_like_training, season_caveat
-from dco_cli.progress import log, track
-from dco_cli.runs import Run
-from dco_cli.sizes import MAX_TIME_BYTES
-from dco_cli.storage.disk import format_bytes, require_room
-from dco_cli.storage.manifests import DataManifest
-from dco_cli.storage.workspace import Location, as_path
-from dco_cli.times import Leads, format_duration, format_span, format_time, parse_leads
-
-
-class ForecastOptions(TypedDict, total=False):
-    """The options of `dco forecast`."""
-
-    run: Location | None
-    time: str | datetime
-    lead: Leads | None
-    grid: str | float | None
-    like: Files | None
-    points: Location | pd.DataFrame | None
-    detail: bool
-    member: str | int | None
-    overlap: Overlap | None
-    rename: Renames | None
-    device: str
-    workdir: Location | None
+from dco_cli.data.series import Overlap
+from dco_cli.devices import choose_device
+from dco_cli.errors import DcoError
+from dco_cli.forecasting.destination import Spacing
+from dco_cli.forecasting.initial_times import Times
+from dco_cli.forecasting.model import Model
+from dco_cli.forecasting.point_tables import Points
+from dco_cli.storage.workspace import Location
+from dco_cli.times import Leads
 
 
 @overload
-def forecast(files: Files, *, output: None = None, **options: Unpack[ForecastOptions]) -> xr.Dataset: ...
+def forecast(
+    files: Files,
+    *,
+    run: Location | Model | None = ...,
+    time: Times = ...,
+    lead: Leads | None = ...,
+    grid: Spacing | None = ...,
+    like: Files | None = ...,
+    points: Points | None = ...,
+    output: None = ...,
+    detail: bool = ...,
+    member: str | int | None = ...,
+    overlap: Overlap | None = ...,
+    rename: Renames | None = ...,
+    device: str = ...,
+    workdir: Location | None = ...,
+) -> xr.Dataset: ...
 @overload
-def forecast(files: Files, *, output: Location, **options: Unpack[ForecastOptions]) -> Path: ...
-def forecast(files: Files, *, output: Location | None = None, **options: Unpack[ForecastOptions]) -> xr.Dataset | Path:
-    """The forecast in physical units. With `output` it is streamed to that file, whose path is returned."""
-    if unknown := options.keys() - ForecastOptions.__optional_keys__:
-        raise TypeError(f"forecast() got unexpected arguments: {', '.join(unknown)}")
-    run = Run.find(options.get("run"), options.get("workdir"), options.get("device", "auto"))
-    data = run.manifest.data
-    leads = run.manifest.leads if (lead := options.get("lead")) is None else parse_leads(lead)
-    run.plan(leads)
-    where = destination(run.manifest, options.get("grid"), options.get("like"), options.get("points"))
-    time_bytes = 4 * len(leads) * len(data.targets) * len(where.lat_deg)
-    if len(leads) > 1 and time_bytes > MAX_TIME_BYTES:
-        raise DcoError(
-            f"The {len(leads)} leads from one time would take {format_bytes(time_bytes)} of memory, past the limit of "
-            f"{format_bytes(MAX_TIME_BYTES)}. Ask for fewer at once, or for a coarser grid."
-        )
-    member, overlap, rename = options.get("member"), options.get("overlap"), options.get("rename")
-    with open_series(files, member, overlap, rename=rename, wanted=data.changing_inputs) as series:
-        series.require_readable(data.changing_inputs)
-        times = initial_times(series, data, options.get("time", "latest"))
-        series.require_cover(data.changing_inputs, data.grid, "the model's grid", run.input_times(times))
-        path = None if output is None else as_path(output)
-        if path:
-            others = (held for key in ("like", "points") if isinstance(held := options.get(key), str | PathLike))
-            check_output(path, "point" in where.sizes, [*series.paths, *map(as_path, others)])
-            require_room(path.parent, len(times) * time_bytes, "This forecast")
-        _warn_of_coarse_input(series, data)
-        span = format_span(times) if len(times) > 1 else format_time(times[0])
-        log.info(f"Forecasting {listing(map(format_duration, leads), 6)} ahead from {span}. Trained on: {data.origin}.")
-        detail = Detail(run.manifest, series, where) if options.get("detail", True) else None
-        if detail and detail.grids:
-            log.info(f"Keeping the input's finer detail in {listing(detail.grids)}.")
-        parts = _parts(run, series, times, leads, where, detail, max(1, int(BLOCK_BYTES // time_bytes)))
-        return write_forecast(parts, path) if path else xr.concat(list(parts), "time")
+def forecast(
+    files: Files,
+    *,
+    run: Location | Model | None = ...,
+    time: Times = ...,
+    lead: Leads | None = ...,
+    grid: Spacing | None = ...,
+    like: Files | None = ...,
+    points: Points | None = ...,
+    output: Location,
+    detail: bool = ...,
+    member: str | int | None = ...,
+    overlap: Overlap | None = ...,
+    rename: Renames | None = ...,
+    device: str = ...,
+    workdir: Location | None = ...,
+) -> Path: ...
+def forecast(
+    files: Files,
+    *,
+    run: Location | Model | None = None,
+    time: Times = "latest",
+    lead: Leads | None = None,
+    grid: Spacing | None = None,
+    like: Files | None = None,
+    points: Points | None = None,
+    output: Location | None = None,
+    detail: bool = True,
+    member: str | int | None = None,
+    overlap: Overlap | None = None,
+    rename: Renames | None = None,
+    device: str = "auto",
+    workdir: Location | None = None,
+) -> xr.Dataset | Path:
+    """Forecast from the weather in `files`, on any grid or at any points.
+
+    To forecast many times, `load` the run once and call the model's own `forecast`.
+
+    Args:
+        files: The run's inputs at two times, one step apart, on any grid that covers the run's: paths, globs, xarray
+            Datasets or DataArrays, or a list of these.
+        run: A run's name or folder, or a model from `load`. Default: the newest run.
+        time: The initial times, in UTC. "latest" is the last at which the input is complete. "all", "START/END" and
+            a slice, which may have open ends, take every such time, and a day given as the end includes its hours.
+            One time, or a list or an array of them, takes exactly those, in ascending order. A time is a string or
+            a date of Python, NumPy, pandas or xarray.
+        lead: The lead times, such as "6h", "6h,24h", "6h-5d" or timedeltas. Those that the run was not trained for
+            are reached by an autoregressive rollout. Default: the run's own.
+        grid: A spacing in degrees, such as 1.40625 or "1.40625deg". Default: the run's grid.
+        like: A file or a Dataset whose grid to use.
+        points: Places to forecast at. A CSV file, a DataFrame, a dict of columns or a list of dicts has `lat`, `lon`
+            and perhaps `name` and `elevation`. It may also be a list of `(lat, lon)` or `(name, lat, lon)`, a
+            mapping of names to `(lat, lon)`, or an array of shape (n, 2).
+        output: A file to write as the forecast is made: .nc or .zarr for a grid, and .nc or .csv for points. It is
+            replaced if it exists.
+        detail: Keep the small scales of an input that is finer than the run's grid.
+        member: Which member to read from an ensemble.
+        overlap: Which copy to take of a time that comes twice with different values: "first" or "last".
+        rename: The channels' names for variables that have others, such as `{"H500": "z500"}`.
+        device: "auto", "cpu", "cuda" or "cuda:N". A loaded model stays on its own.
+        workdir: The work folder. Default: `DCO_WORKDIR`, or `./dco-work`.
+
+    Returns:
+        A Dataset with each target in physical units, on `(time, prediction_timedelta, latitude, longitude)` or
+        `(time, prediction_timedelta, point)`, where `time` is the initial time. With `output`, that file's path.
+    """
+    if isinstance(run, Model):
+        _require_on(device, run)
+    model = run if isinstance(run, Model) else Model(run, device=device, workdir=workdir)
+    return model.forecast(
+        files,
+        time=time,
+        lead=lead,
+        grid=grid,
+        like=like,
+        points=points,
+        output=cast(Any, output),  # either overload may apply
+        detail=detail,
+        member=member,
+        overlap=overlap,
+        rename=rename,
+    )
 
 
-def _warn_of_coarse_input(series: Series, data: DataManifest) -> None:
-    if coarse := [name for name in data.changing_inputs if any(map(data.grid.is_finer_than, series.grids(name)))]:
-        log.warning(
-            f"The input's {listing(coarse, 6)} is coarser than the run's grid ({data.grid}). Expect less skill."
-        )
-
-
-def _parts(
-    run: Run,
-    series: Series,
-    times: np.ndarray,
-    leads: list[timedelta],
-    where: Destination,
-    detail: Detail | None,
-    most_times: int,
-) -> Iterator[xr.Dataset]:
-    data = run.manifest.data
-    channels = data.channels(data.changing_inputs)
-    points = run.model.points(where.lat_deg, where.lon_deg, where.elevation_m)
-    if caveat := season_caveat(run.manifest, times):
-        log.warning(caveat)
-    with track("Forecasting", len(times)) as advance:
-        for block in blocks(len(times), min(block_length(len(channels), data.grid), most_times)):
-            dates = run.input_times(times[block])
-            try:
-                fields = series.read(channels, dates, data.grid)
-            except MissingValuesError as error:
-                raise DcoError(f"{error} Fill them in, or choose another --time.") from None
-            require_like_training(run.manifest, dates, fields)
-            values = run.predict(fields, times[block], points, leads)
-            if detail and detail.grids:
-                detail.add_to(values, times[block], leads)
-            yield forecast_dataset(values, times[block], leads, where, run, series.origin, caveat)
-            advance(len(values))
+def _require_on(device: str, model: Model) -> None:
+    """`cuda` stands for any GPU."""
+    if device != "auto" and str(choose_device(device)) not in (model.device, model.device.partition(":")[0]):
+        raise DcoError(f"The model {model.name} is loaded on {model.device}. Give device='{device}' to `load`.")

@@ -23,62 +23,66 @@ from dco_cli.storage.workspace import MANIFEST
 from dco_cli.text import as_text
 
 _TIME_ENCODING = {"units": "hours since 1970-01-01", "calendar": "proleptic_gregorian", "dtype": "f8"}
+_LEAD_ENCODING = {"units": "hours", "dtype": "f8"}
+_HISTORY = f"Made by dco {version('dco-cli')}"
 
 
 def forecast_dataset(
     values: np.ndarray,
     times: np.ndarray,
     leads: list[timedelta],
-    where: Destination,
+    destination: Destination,
     run: Run,
     origin: str,
     caveat: str,
 ) -> xr.Dataset:
-    """From (times, leads, targets, points). `origin` is the input's, and `caveat` any reason to doubt the forecast."""
-    data, lead = run.manifest.data, np.array(leads, "timedelta64[s]")
-    dims = ("time", "prediction_timedelta", *where.sizes)
+    """Lay a forecast out by the CF conventions, with one variable for each target.
+
+    `values` is (initial time, lead, target, point). `origin` is the input's, and `caveat` any reason for doubt.
+    """
+    data, model = run.manifest.data, run.manifest.config.model
+    dims = ("time", "prediction_timedelta", *destination.sizes)
+    shape = (len(times), len(leads), *destination.sizes.values())
     fields = {
-        channel.name: (
-            dims,
-            values[:, :, index].reshape(len(times), len(leads), *where.sizes.values()),
-            channel.attrs(),
-        )
+        channel.name: (dims, values[:, :, index].reshape(shape), channel.attrs())
         for index, channel in enumerate(data.channels(data.targets))
     }
-    # forecast_reference_time would say more, but CF checkers refuse it on a dimension called time.
-    initial = {"standard_name": "time", "long_name": "initial time", "axis": "T"}
-    coords = {
-        "time": xr.Variable("time", times, initial, _TIME_ENCODING),
-        "prediction_timedelta": xr.Variable(
-            dims[1], lead, {"standard_name": "forecast_period", "long_name": "lead"}, {"units": "hours", "dtype": "f8"}
-        ),
-        "valid_time": xr.Variable(
-            dims[:2], times[:, None] + lead, {"standard_name": "time", "long_name": "valid time"}, _TIME_ENCODING
-        ),
-    }
-    model = run.manifest.config.model
     attrs = {
         "Conventions": "CF-1.8",
         "title": f"Forecast by the run {run.name}",
         "source": f"Forecast by {model.name} ({model.preset} preset), trained on: {data.origin}",
-        "history": f"Made by dco {version('dco-cli')}",
+        "history": _HISTORY,
         "input_data": origin,
         FORECAST_MARK: data.fingerprint,
     }
     if caveat:
         attrs["caveat"] = caveat
-    dataset = xr.Dataset(fields, coords | where.coords, attrs)
+    dataset = xr.Dataset(fields, _time_coords(times, leads) | destination.coords, attrs)
     for coordinate in dataset.coords.values():
         coordinate.encoding["_FillValue"] = None
     return dataset
 
 
-def check_output(path: Path, at_points: bool, inputs: Iterable[Path]) -> None:
-    suffixes = (".csv", ".nc") if at_points else (".nc", ".zarr")
+def _time_coords(times: np.ndarray, leads: list[timedelta]) -> dict[str, xr.Variable]:
+    lead_times = np.array(leads, "timedelta64[s]")
+    # forecast_reference_time would say more, but CF checkers refuse it on a dimension called time.
+    initial = {"standard_name": "time", "long_name": "initial time", "axis": "T"}
+    lead = {"standard_name": "forecast_period", "long_name": "lead"}
+    valid = {"standard_name": "time", "long_name": "valid time"}
+    return {
+        "time": xr.Variable("time", times, initial, _TIME_ENCODING),
+        "prediction_timedelta": xr.Variable("prediction_timedelta", lead_times, lead, _LEAD_ENCODING),
+        "valid_time": xr.Variable(("time", "prediction_timedelta"), times[:, None] + lead_times, valid, _TIME_ENCODING),
+    }
+
+
+def check_output(path: Path, is_grid: bool, inputs: Iterable[Path]) -> None:
+    """Refuse a file whose format cannot hold the forecast, or whose writing would destroy something else."""
+    suffixes = (".nc", ".zarr") if is_grid else (".csv", ".nc")
     if path.suffix.lower() not in suffixes:
-        kind = "points" if at_points else "gridded"
+        kind = "gridded" if is_grid else "points"
         raise DcoError(f"Cannot write {path}: a {kind} forecast's file ends in {' or '.join(suffixes)}.")
-    if path.exists() and any(held.exists() and path.samefile(held) for held in inputs):
+    if path.exists() and any(file.exists() and path.samefile(file) for file in inputs):
         raise DcoError(f"{path} is one of the input files. Give -o another name.")
     if path.name == STORE and path.with_name(MANIFEST).exists():
         raise DcoError(f"{path} holds a prepared data set. Give -o another name.")
@@ -87,6 +91,7 @@ def check_output(path: Path, at_points: bool, inputs: Iterable[Path]) -> None:
 
 
 def write_forecast(parts: Iterator[xr.Dataset], path: Path) -> Path:
+    """Write blocks of initial times as they come, in the format of the suffix. `path` is replaced once all are in."""
     with staged(path) as aside:
         if path.suffix.lower() == ".csv":
             with aside.open("w", encoding="utf-8", newline="") as file:
@@ -119,7 +124,7 @@ def _append(part: xr.Dataset, path: Path) -> None:
 
 
 def write_csv(parts: Iterable[xr.Dataset], file: TextIO) -> None:
-    """One row for each initial time, lead and point. A caveat gets a last column, as CSV has no attributes."""
+    """Write a row for each initial time, lead and point. A caveat gets a last column, as CSV has no attributes."""
     for index, part in enumerate(parts):
         table = part.to_dataframe(["time", "prediction_timedelta", "point"]).reset_index()
         table["lead_hours"] = table["prediction_timedelta"] / pd.Timedelta(hours=1)
@@ -129,5 +134,5 @@ def write_csv(parts: Iterable[xr.Dataset], file: TextIO) -> None:
         if "caveat" in part.attrs:
             table["caveat"] = part.attrs["caveat"]
             columns.append("caveat")
-        header = index == 0 and as_text(pd.Series(columns)).tolist()
+        header = as_text(pd.Series(columns)).tolist() if index == 0 else False
         table[columns].to_csv(file, header=header, index=False, date_format="%Y-%m-%dT%H:%M", lineterminator="\n")

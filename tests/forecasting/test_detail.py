@@ -20,7 +20,9 @@ def with_peaks(previous, current):
 
 
 def detail_added(fields, run, lead):
-    kept, dropped = (dco_cli.forecast(fields, run=run, like=fields, lead=lead, detail=held) for held in (True, False))
+    kept, dropped = (
+        dco_cli.forecast(fields, run=run, like=fields, lead=lead, detail=detail) for detail in (True, False)
+    )
     return (kept.t850 - dropped.t850).values[0]
 
 
@@ -52,7 +54,7 @@ def test_relief_stays_while_the_weather_beside_it_fades():
 def test_the_himalaya_stays_cold_for_five_days(real_data):
     coarse, fine = (real_data / f"gfs-2021/{spacing}deg/t2m.nc" for spacing in (5.625, 1.40625))
     options = {"run": train(dco_cli.prepare(coarse), steps=1), "time": "2021-03-09T12", "lead": "6h,5d", "like": fine}
-    kept, dropped = (dco_cli.forecast(fine, detail=held, **options).t2m[0] for held in (True, False))
+    kept, dropped = (dco_cli.forecast(fine, detail=detail, **options).t2m[0] for detail in (True, False))
     soon, late = kept - dropped
     assert share_of(soon.values, late.values) > 0.8
     assert late.sel(latitude=33, longitude=77.3, method="nearest") < -14
@@ -62,7 +64,7 @@ def test_a_field_with_no_detail_gets_none_up_to_a_regions_edges(home):
     fields = weather(Grid.of(np.arange(47.2, 57, 0.25), np.arange(-6.8, 6, 0.25)), periods=2)
     fields["t850"] = 0 * fields.t850 + 220 + fields.latitude
     fields.t850.attrs["units"] = "K"
-    kept, dropped = (dco_cli.forecast(fields, run=home / "runs/region", detail=held).t850 for held in (True, False))
+    kept, dropped = (dco_cli.forecast(fields, run=home / "runs/region", detail=detail).t850 for detail in (True, False))
     np.testing.assert_allclose(kept, dropped, atol=1e-3)
 
 
@@ -72,9 +74,11 @@ def test_detail_is_not_added_twice_by_an_elevation_or_by_a_coarser_truth():
         dco_cli.prepare(weather(Grid.regular(spacing)), scale="native", name=f"{spacing}deg")
     finer, coarser = (dco_cli.train("data", truth=truth, steps=1) for truth in ("11.25deg", "28deg"))
     fields, stations = with_peaks(1, 1)[0], pd.DataFrame({"lat": FINE.lat[6], "lon": 30, "elevation": [900, np.nan]})
-    kept, dropped = (dco_cli.forecast(fields, run=finer, points=stations, detail=held).t850 for held in (True, False))
+    kept, dropped = (
+        dco_cli.forecast(fields, run=finer, points=stations, detail=detail).t850 for detail in (True, False)
+    )
     assert (kept != dropped).values.ravel().tolist() == [False, True]
-    kept, dropped = (dco_cli.forecast(weather(), run=coarser, detail=held).t850 for held in (True, False))
+    kept, dropped = (dco_cli.forecast(weather(), run=coarser, detail=detail).t850 for detail in (True, False))
     assert (kept == dropped).all()
 
 
@@ -83,4 +87,4 @@ def test_points_get_the_same_detail_and_the_models_own_grid_gets_none(run):
     on_grid = dco_cli.forecast(fields, run=run, like=fields).t850.squeeze()
     point = pd.DataFrame({"lat": [FINE.lat[6]], "lon": [FINE.lon[4]]})
     assert dco_cli.forecast(fields, run=run, points=point).t850.item() == pytest.approx(on_grid[6, 4].item())
-    np.testing.assert_allclose(*(dco_cli.forecast(fields, run=run, detail=held).t850 for held in (True, False)))
+    np.testing.assert_allclose(*(dco_cli.forecast(fields, run=run, detail=detail).t850 for detail in (True, False)))

@@ -48,11 +48,11 @@ def test_one_run_tells_its_leads_apart_and_steps_beyond_them(several):
     assert dco_cli.forecast(INPUT, run=several).prediction_timedelta.values.tolist() == hours(6, 12, 24)
     out = dco_cli.forecast(INPUT, run=several, lead="6h-2d").isel(time=0)
     truth = weather(times=out.valid_time.values).z500.values
-    errors, persisted = (np.std(held - truth, (1, 2)) for held in (out.z500.values, INPUT.z500.values[-1]))
+    errors, persisted = (np.std(maps - truth, (1, 2)) for maps in (out.z500.values, INPUT.z500.values[-1]))
     assert (errors < 0.4 * persisted).all()
 
 
-def test_stepping_is_forecasting_from_the_runs_own_output(several):
+def test_a_rollout_is_forecasting_from_the_runs_own_output(several):
     own = dco_cli.forecast(INPUT, run=several, lead="6h,12h").isel(time=0, drop=True)
     own = own.swap_dims(prediction_timedelta="valid_time").drop_vars("prediction_timedelta").rename(valid_time="time")
     by_hand = dco_cli.forecast(own, run=several, lead="24h", grid=10)
@@ -82,7 +82,7 @@ def test_a_lead_that_cannot_be_reached_is_refused_with_the_reason(several, run):
         dco_cli.forecast(INPUT, run=dco_cli.train(steps=1), lead="12h")
 
 
-def test_stepping_does_not_pile_up_the_offset_of_a_finer_truth():
+def test_a_rollout_does_not_pile_up_the_offset_of_a_finer_truth():
     warmer = weather(Grid.regular(11.25))
     warmer["t850"] += 2
     dco_cli.prepare(warmer, scale="native", name="fine")

@@ -1,10 +1,14 @@
+from collections import namedtuple
 from pathlib import Path
 
 import numpy as np
 import pytest
+import xarray as xr
 
+import dco_cli
 from dco_cli import DcoError
 from dco_cli.forecasting.points import read_points
+from tests.weather import weather
 
 
 def read(text, encoding="utf-8"):
@@ -114,3 +118,55 @@ def test_an_unclear_elevation_is_refused(text, message):
     Path("points.csv").write_text(text)
     with pytest.raises(DcoError, match=message):
         read_points("points.csv", with_elevation=True)
+
+
+Station = namedtuple("Station", "lon lat name")
+NAMED, NUMBERED = ["Oslo", "Lima"], ["1", "2"]
+
+
+@pytest.mark.parametrize(
+    ("points", "names"),
+    [
+        ([(60, 10.5), [-12, -77]], NUMBERED),
+        ([("Oslo", 60, 10.5), ("Lima", "12 S", np.float32(-77))], NAMED),
+        ([("Oslo", 60, 10.5), (-12, -77)], ["Oslo", "2"]),
+        ([(xr.DataArray(60), xr.DataArray(10.5)), np.array([-12, -77])], NUMBERED),
+        ([Station(10.5, 60, "Oslo"), Station(-77, -12, "Lima")], NAMED),
+        ([{"Station": "Oslo", "Lon": 10.5, "Lat": 60}, {"Lat": -12, "Lon": -77, "Station": "Lima"}], NAMED),
+        ({"Oslo": (60, 10.5), "Lima": {"lat": -12, "lon": -77}}, NAMED),
+        ({1492: (60, 10.5), 84628: (-12, -77)}, ["1492", "84628"]),
+        ({"longitude": (10.5, -77), "latitude": np.array([60, -12])}, NUMBERED),
+        ({"name": NAMED, "lat": [60, -12], "lon": [10.5, -77]}, NAMED),
+        (np.array([[60, 10.5], [-12, -77]]), NUMBERED),
+        (np.array([(10.5, 60), (-77, -12)], [("lon", "f4"), ("lat", "f4")]), NUMBERED),
+        (zip(NAMED, (60, -12), (10.5, -77), strict=True), NAMED),
+    ],
+)
+def test_points_are_taken_as_python_holds_them(run, points, names):
+    out = dco_cli.forecast(weather(periods=2), run=run, points=points)
+    assert out["name"].values.tolist() == names
+    assert (out.latitude.values.tolist(), out.longitude.values.tolist()) == ([60, -12], [10.5, -77])
+
+
+@pytest.mark.parametrize(
+    ("points", "message"),
+    [
+        ([], "0 points"),
+        ({}, "0 points"),
+        ([(60, 10, 23)], r"\(60, 10, 23\), which is no point"),
+        ([(60,)], "no point"),
+        ({"Oslo": "60"}, "no point"),
+        ([(10, 60), (116, 40)], "row 1: '116' is not a latitude"),
+        ([([1, 2], [3, 4])], "is not a latitude"),
+        ([{"x": 1, "y": 2}], "needs one column called latitude"),
+        ({"lat": [1, 2], "x": [3, 4]}, "needs one column called longitude"),
+        ({"lat": [1, 2], "lon": [3]}, "same length"),
+        (np.zeros((2, 3)), r"shape \(2, 3\)"),
+        (np.zeros((1, 2), bool), "array of bool"),
+        (np.array(None), "array of object"),
+        (np.zeros(2), r"shape \(2,\)"),
+    ],
+)
+def test_unclear_points_are_refused_with_their_cause(points, message):
+    with pytest.raises(DcoError, match=message):
+        read_points(points)
