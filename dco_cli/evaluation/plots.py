@@ -1,155 +1,242 @@
-"""Figures: a run's maps and curves, and the fields of a forecast file."""
+"""From a run, a file, or what another function returned, to the figure that suits it."""
 
 from collections.abc import Iterable
-from datetime import datetime, timedelta
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Literal, TypeVar, overload
 
 import numpy as np
+import xarray as xr
 from matplotlib.figure import Figure
 
 from dco_cli.data.dataset import DataSet
 from dco_cli.data.files import is_zarr
 from dco_cli.data.naming import Renames
-from dco_cli.data.series import Overlap, Series, open_series
-from dco_cli.data.truth import TruthSource
-from dco_cli.data.windows import Windows
+from dco_cli.data.series import Overlap, open_series
 from dco_cli.errors import DcoError, listing
-from dco_cli.evaluation.curves import error_by_lead, learning_curves
+from dco_cli.evaluation.curves import POINT_DIMS, SCORE_DIMS, error_by_lead, learning_curves, meteograms
 from dco_cli.evaluation.evaluate import evaluate
-from dco_cli.evaluation.maps import colour_range, draw_map, is_signed, titled_figure
+from dco_cli.evaluation.map_figures import field_maps, run_maps
 from dco_cli.runs import Run
 from dco_cli.storage.disk import unused_path
 from dco_cli.storage.staging import staged
 from dco_cli.storage.workspace import Location, Workspace, as_path
-from dco_cli.times import Leads, format_duration, format_span, format_time, parse_leads, parse_time
+from dco_cli.text import Words
+from dco_cli.time_values import Time, as_time
+from dco_cli.times import Leads, parse_leads
 from dco_cli.variables import parse_channels
+
+Drawable = Location | xr.Dataset | xr.DataArray
+Kind = Literal["maps", "curves", "leads"]
+_Xarray = TypeVar("_Xarray", xr.Dataset, xr.DataArray)
 
 _MOST_CHANNELS = 8
 _FORMATS = (".png", ".pdf", ".svg")
+_DOTS_PER_INCH = 110
+# The options that each figure takes, beside its channels.
 _RUN_OPTIONS = {"maps": ("lead", "time", "data", "truth"), "curves": (), "leads": ("lead", "data", "truth")}
-_FILE_OPTIONS = ("time", "member", "overlap", "rename")
+_FIELD_OPTIONS = ("time", "member", "overlap", "rename")
 
 
+@dataclass(frozen=True)
+class _Options:
+    """The arguments of `plot` that say what to show. None leaves the choice to the figure."""
+
+    kind: Kind | None
+    channels: list[str] | None
+    lead: Leads | None
+    time: np.datetime64 | None
+    data: Location | None
+    truth: Location | None
+    member: str | int | None
+    overlap: Overlap | None
+    rename: Renames | None
+
+    def require_only(self, applying: Iterable[str], drawn: str, kind: Kind | None) -> None:
+        """Refuse what would be ignored in drawing `drawn`, which is a figure of this `kind`."""
+        if self.kind not in (None, kind):
+            raise DcoError(f"--kind {self.kind} draws a run, and this is {drawn}.")
+        taken = ("channels", *applying)
+        given = [name for name, value in vars(self).items() if value is not None and name != "kind"]
+        if idle := [f"--{name}" for name in given if name not in taken]:
+            options = listing(f"--{name}" for name in taken)
+            raise DcoError(f"{listing(idle)} does not apply to {drawn}. What does: {options}.")
+
+    def channels_among(self, available: list[str], usual: list[str] | None = None) -> list[str]:
+        """Those asked for, or else the first few of the `usual` ones, which are by default all that are available."""
+        names = self.channels or (usual or available)[:_MOST_CHANNELS]
+        if missing := [name for name in names if name not in available]:
+            raise DcoError(f"There is no {listing(missing)} to plot. Choose from {listing(available, 60)}.")
+        return names
+
+
+@overload
 def plot(
-    thing: Location | None = None,
+    thing: Drawable | None = ...,
     *,
-    kind: Literal["maps", "curves", "leads"] = "maps",
+    kind: Kind | None = ...,
+    lead: Leads | None = ...,
+    channels: Words | None = ...,
+    time: Time | None = ...,
+    data: Location | None = ...,
+    truth: Location | None = ...,
+    member: str | int | None = ...,
+    overlap: Overlap | None = ...,
+    rename: Renames | None = ...,
+    output: Location | None = ...,
+    figure: Literal[False] = ...,
+    workdir: Location | None = ...,
+) -> Path: ...
+@overload
+def plot(
+    thing: Drawable | None = ...,
+    *,
+    kind: Kind | None = ...,
+    lead: Leads | None = ...,
+    channels: Words | None = ...,
+    time: Time | None = ...,
+    data: Location | None = ...,
+    truth: Location | None = ...,
+    member: str | int | None = ...,
+    overlap: Overlap | None = ...,
+    rename: Renames | None = ...,
+    output: Location | None = ...,
+    figure: Literal[True],
+    workdir: Location | None = ...,
+) -> Figure: ...
+def plot(
+    thing: Drawable | None = None,
+    *,
+    kind: Kind | None = None,
     lead: Leads | None = None,
-    channels: str | Iterable[str] | None = None,
-    time: str | datetime | None = None,
+    channels: Words | None = None,
+    time: Time | None = None,
     data: Location | None = None,
     truth: Location | None = None,
     member: str | int | None = None,
     overlap: Overlap | None = None,
     rename: Renames | None = None,
     output: Location | None = None,
+    figure: bool = False,
     workdir: Location | None = None,
-) -> Path:
-    """Draw a run, or a file of fields, and return the picture's path. See `dco plot --help`."""
-    if kind not in _RUN_OPTIONS:
-        raise DcoError(f"--kind is 'maps', 'curves' or 'leads', not '{kind}'.")
+) -> Path | Figure:
+    """Draw a run, weather fields, a forecast or scores.
+
+    Args:
+        thing: A run's name or folder, a file of fields, or an xarray Dataset or DataArray. Fields and forecasts on a
+            grid are drawn as maps, forecasts at points against time, and the scores of `evaluate` against lead: the
+            RMSE of a Dataset, or any one score as a DataArray. Default: the newest run whose model is installed.
+        kind: What to draw of a run: "maps" of the truth, the forecast and its error, learning "curves", or the error
+            at its "leads". Default: "maps".
+        lead: The lead time of a run's maps, or those of its errors. Default: its longest for maps, and else all.
+        channels: Those to draw, such as "z500,t850". Default: the first eight.
+        time: A run's initial time in the test period, or the valid time of fields: a string, or a date of Python,
+            NumPy, pandas or xarray. Default: the last.
+        data: The run's data set, if it is not in the work folder.
+        truth: A finer data set of the same times, to compare a run with.
+        member: Which member to read from an ensemble.
+        overlap: Which copy to take of a time that comes twice with different values: "first" or "last".
+        rename: The channels' names for variables that have others, such as `{"H500": "z500"}`.
+        output: A .png, .pdf or .svg file. Default: a new PNG in the work folder or, with `figure`, no file.
+        figure: Return the matplotlib Figure, to show or to change.
+        workdir: The work folder. Default: `DCO_WORKDIR`, or `./dco-work`.
+
+    Returns:
+        The picture's path or, with `figure`, the Figure.
+    """
     if output is not None and Path(output).suffix.lower() not in _FORMATS:
         raise DcoError(f"Cannot write {output}: a picture's file ends in {listing(_FORMATS)}.")
-    channels = None if channels is None else parse_channels(channels)
-    at = None if time is None else parse_time(time)
-    file = None if thing is None else _as_file(thing)
-    given: dict[str, object] = {"lead": lead, "time": time, "data": data, "truth": truth}
-    given |= {"member": member, "overlap": overlap, "rename": rename}
-    drawn, applying = ("a file", _FILE_OPTIONS) if file else (f"a run's {kind}", _RUN_OPTIONS[kind])
-    if idle := [f"--{key}" for key, value in given.items() if value is not None and key not in applying]:
-        takes = listing(f"--{key}" for key in ("channels", *applying))
-        raise DcoError(f"{listing(idle)} does not apply to {drawn}. What does: {takes}.")
-    if file:
-        if kind != "maps":
-            raise DcoError(f"--kind {kind} draws a run, and {thing} is a file.")
-        with open_series(file, member, overlap, rename=rename, wanted=channels or ()) as series:
-            stem, figure = file.stem, _file_maps(series, file.name, channels, at)
-    else:
-        run = Run.find(thing, workdir)
-        stem, names = run.name, _chosen(channels, run.manifest.data.targets)
-        if kind == "curves":
-            figure = learning_curves(run, names)
-        elif kind == "leads":
-            figure = error_by_lead(evaluate(run.path, lead=lead, data=data, truth=truth, workdir=workdir), names)
-        else:
-            leads = run.manifest.leads[-1:] if lead is None else parse_leads(lead)
-            if len(leads) > 1:
-                raise DcoError("Maps are of one --lead. For several, use --kind leads.")
-            dataset = DataSet.matching(run.manifest.data, data, workdir, run.manifest.data_name)
-            figure = _run_maps(
-                run, dataset, dataset if truth is None else DataSet.find(truth, workdir), names, leads[0], at
-            )
-    path = as_path(output) if output else unused_path(Workspace(workdir).root / f"{stem}-{kind}.png")
+    options = _Options(
+        kind=kind,
+        channels=None if channels is None else parse_channels(channels),
+        lead=lead,
+        time=None if time is None else as_time(time),
+        data=data,
+        truth=truth,
+        member=member,
+        overlap=overlap,
+        rename=rename,
+    )
+    stem, drawing = _draw(thing, options, workdir)
+    if figure and output is None:
+        return drawing
+    path = unused_path(Workspace(workdir).root / f"{stem}.png") if output is None else as_path(output)
     with staged(path) as aside:
-        figure.savefig(aside, dpi=110)
-    return path
+        drawing.savefig(aside, dpi=_DOTS_PER_INCH)
+    return drawing if figure else path
 
 
-def _as_file(thing: Location) -> Path | None:
-    """None where it is a run. A NetCDF file that is missing is still a file."""
-    path = as_path(thing)
-    return path if path.is_file() or is_zarr(path) or (path.suffix == ".nc" and not path.is_dir()) else None
+def _draw(thing: Drawable | None, options: _Options, workdir: Location | None) -> tuple[str, Figure]:
+    """The figure, with a name for its file."""
+    if isinstance(thing, xr.Dataset | xr.DataArray):
+        if 0 in thing.sizes.values():
+            raise DcoError(f"There is nothing to plot in an empty selection, of sizes {dict(thing.sizes)}.")
+        if set(SCORE_DIMS) <= set(thing.coords):
+            options.require_only((), "a table of scores", "leads")
+            return "scores-leads", _draw_scores(thing, options)
+        if {"name", "time", "prediction_timedelta"} <= set(thing.coords) and "latitude" not in thing.dims:
+            options.require_only((), "a forecast at points", None)
+            return "points", _draw_points(thing, options)
+        options.require_only(_FIELD_OPTIONS, f"a {type(thing).__name__} of fields", "maps")
+        return "fields-maps", _draw_fields(thing, thing.attrs.get("title", "Fields"), options)
+
+    if thing is not None and _is_file(file := as_path(thing)):
+        options.require_only(_FIELD_OPTIONS, "a file", "maps")
+        return f"{file.stem}-maps", _draw_fields(file, file.name, options)
+
+    kind = options.kind or "maps"
+    options.require_only(_RUN_OPTIONS[kind], f"a run's {kind}", kind)
+    run = Run.newest_loadable(workdir) if thing is None else Run.find(thing, workdir)
+    return f"{run.name}-{kind}", _draw_run(run, options, workdir)
 
 
-def _chosen(channels: list[str] | None, held: list[str], usual: list[str] | None = None) -> list[str]:
-    names = channels or (usual or held)[:_MOST_CHANNELS]
-    if missing := [name for name in names if name not in held]:
-        raise DcoError(f"There is no {listing(missing)} to plot. Choose from {listing(held, 60)}.")
-    return names
+def _is_file(path: Path) -> bool:
+    """As against a run. A NetCDF file that is missing is still a file."""
+    return path.is_file() or is_zarr(path) or (path.suffix == ".nc" and not path.is_dir())
 
 
-def _position(times: np.ndarray, at: np.datetime64 | None, what: str) -> int:
-    if at is not None and at not in times:
-        raise DcoError(f"{format_time(at)} is not among {what}, which run {format_span(times)}.")
-    return len(times) - 1 if at is None else int(np.searchsorted(times, at))
+def _draw_run(run: Run, options: _Options, workdir: Location | None) -> Figure:
+    manifest = run.manifest
+    names = options.channels_among(manifest.data.targets)
+    if options.kind == "curves":
+        return learning_curves(run, names)
+    if options.kind == "leads":
+        scores = evaluate(run.path, lead=options.lead, data=options.data, truth=options.truth, workdir=workdir)
+        return _draw_scores(scores, options)
+    leads = manifest.leads[-1:] if options.lead is None else parse_leads(options.lead)
+    if len(leads) > 1:
+        raise DcoError("Maps are of one --lead. For several, use --kind leads.")
+    data = DataSet.matching(manifest.data, options.data, workdir, manifest.data_name)
+    truth = data if options.truth is None else DataSet.find(options.truth, workdir)
+    return run_maps(run, data, truth, names, leads[0], options.time)
 
 
-def forecast_and_truth(
-    run: Run, data: DataSet, truth: DataSet, window: Windows, names: list[str]
-) -> tuple[np.ndarray, np.ndarray]:
-    """The run's forecast of one window, and what came true: each (name, row, column) on the grid of `truth`."""
-    TruthSource.of(truth).require_fit(data, window)
-    initial_time, valid_time = data.times[window.current], data.times[window.targets]
-    observed = truth.read_at(names, valid_time)[0]
-    fields = data.read_at(data.manifest.changing_inputs, run.input_times(initial_time))
-    forecast = run.predict(fields, initial_time, run.points_on(truth.grid), (valid_time - initial_time).tolist())[0, 0]
-    columns = [data.manifest.targets.index(name) for name in names]
-    return forecast[columns].reshape(observed.shape), observed
+def _draw_fields(fields: Path | xr.Dataset | xr.DataArray, title: str, options: _Options) -> Figure:
+    wanted = options.channels or ()
+    with open_series(fields, options.member, options.overlap, rename=options.rename, wanted=wanted) as series:
+        changing = [name for name in series.channels if not series.is_static(name)]
+        names = options.channels_among(list(series.channels), usual=changing)
+        return field_maps(series, names, title, options.time, as_given=not isinstance(fields, Path))
 
 
-def _run_maps(
-    run: Run, data: DataSet, truth: DataSet, names: list[str], lead: timedelta, at: np.datetime64 | None
-) -> Figure:
-    windows = data.windows("test", lead)
-    window = windows[[_position(data.times[windows.current], at, "the test period's initial times")]]
-    predicted, observed = forecast_and_truth(run, data, truth, window, names)
-    start = format_time(data.times[window.current[0]])
-    title = f"{run.name}: {format_duration(lead)} ahead from {start} (test period)"
-    figure = titled_figure(len(names), 3, title, truth.manifest.origin)
-    panels = iter(figure.axes)
-    for channel, ours, true in zip(data.manifest.channels(names), predicted, observed, strict=True):
-        limits = colour_range(true, is_signed(channel))
-        draw_map(next(panels), true, truth.grid, f"{channel.name} truth", channel, limits)
-        draw_map(next(panels), ours, truth.grid, f"{channel.name} forecast", channel, limits)
-        label = f"{channel.name} forecast minus truth, RMSE {np.sqrt(truth.grid.mean_square(ours - true)):.3g}"
-        draw_map(next(panels), ours - true, truth.grid, label, channel, colour_range(ours - true, True))
-    return figure
+def _draw_scores(scores: xr.Dataset | xr.DataArray, options: _Options) -> Figure:
+    if isinstance(scores, xr.Dataset):
+        if "rmse" not in scores:
+            raise DcoError(f"These scores have no rmse. Give one of them as a DataArray: {listing(scores)}.")
+        scores = scores["rmse"].assign_attrs(scores.attrs)
+    score = _with_dims(scores, SCORE_DIMS)
+    return error_by_lead(score, options.channels_among(score["channel"].values.tolist()))
 
 
-def _file_maps(series: Series, name: str, channels: list[str] | None, at: np.datetime64 | None) -> Figure:
-    all_changing = [held for held in series.channels if not series.is_static(held)]
-    names = _chosen(channels, list(series.channels), all_changing)
-    changing, when, title = [held for held in names if held in all_changing], None, name
-    if changing:
-        if not len(times := series.shared_times(changing)):
-            raise DcoError(f"{listing(changing)} share no time. Choose some that do with --channels.")
-        when = times[[_position(times, at, "the file's valid times")]]
-        title = f"{name}, valid at {format_time(when[0])}"
-    figure = titled_figure(len(names), 1, title, series.origin, (10, 4.6))
-    for axes, channel in zip(figure.axes, (series.channels[held] for held in names), strict=True):
-        grid, dates = next(iter(series.grids(channel.name))), when if channel.name in changing else None
-        field = np.ma.masked_invalid(series.read([channel], dates, grid, allow_nan=True)[0, 0])
-        limits = colour_range(field.compressed(), is_signed(channel)) if field.count() else (0, 1)
-        draw_map(axes, field, grid, f"{channel.name}: {channel.long_name}", channel, limits)
-    return figure
+def _draw_points(forecast: xr.Dataset | xr.DataArray, options: _Options) -> Figure:
+    if isinstance(forecast, xr.DataArray):
+        forecast = forecast.to_dataset(name=forecast.name or "field")
+    names = options.channels_among([str(name) for name in forecast.data_vars])
+    return meteograms(_with_dims(forecast, POINT_DIMS), names)
+
+
+def _with_dims(values: _Xarray, dims: tuple[str, ...]) -> _Xarray:
+    """On exactly these dimensions. Those that a selection, such as `sel(channel="z500")`, took away are put back."""
+    if others := [dim for dim in values.dims if dim not in dims]:
+        raise DcoError(f"Cannot plot along {listing(others)}. Select one value of each, to leave {listing(dims)}.")
+    return values.expand_dims([dim for dim in dims if dim not in values.dims])
