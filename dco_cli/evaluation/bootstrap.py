@@ -12,27 +12,42 @@ DEFINITIONS = {
 }
 _DRAWS = 2000
 _LEAST_BLOCKS = 5
+_CORRELATED_DAYS = 2  # for about so long, one forecast's error is like the next one's
+_NORMAL_QUANTILE = 1.96  # at 97.5%
 
 
 def block_length(count: int, per_day: float) -> int:
-    """Errors stay alike for a day or two, so a block spans two days, as far as that leaves five blocks."""
-    return max(1, min(max(math.ceil(count ** (1 / 3)), round(2 * per_day)), count // _LEAST_BLOCKS))
+    """How many of `count` consecutive forecasts to draw together, so that their correlation is kept.
+
+    A block spans two days, or the usual cube root of the count if that is more, as far as five blocks are left.
+    """
+    wanted = max(math.ceil(count ** (1 / 3)), round(_CORRELATED_DAYS * per_day))
+    return max(1, min(wanted, count // _LEAST_BLOCKS))
 
 
 def rmse_difference(squares: np.ndarray, reference: np.ndarray, per_day: float) -> np.ndarray:
-    """(3, channels): the difference and its interval, from two models' (forecasts, channels) squared errors.
+    """One model's RMSE minus another's, and the two ends of its 95% interval: (3, channel).
 
-    Both models are scored on the same circular blocks of consecutive forecasts. Under five give no interval.
+    `squares` and `reference` are their mean squared errors, as (forecast, channel). Both are resampled in the same
+    circular blocks of consecutive forecasts. Fewer than five forecasts give no interval.
     """
     count = len(squares)
     length = block_length(count, per_day)
     both = np.stack([squares, reference], 1)
-    block_means = np.mean([np.roll(both, -shift, 0) for shift in range(length)], 0)
-    starts = np.random.default_rng(0).integers(count, size=(_DRAWS, -(-count // length)))
-    draws = np.sqrt(sum(block_means[column] for column in starts.T) / starts.shape[1])
-    exact = np.sqrt(both.mean(0))
-    difference, ends = exact[0] - exact[1], np.percentile(draws[:, 0] - draws[:, 1], [2.5, 97.5], 0)
-    # From few blocks the percentiles lie too close, as a normal quantile does where Student's t is due.
-    held = count / length
-    widening = stdtrit(held - 1, 0.975) / 1.96 * math.sqrt(held / (held - 1)) if count >= _LEAST_BLOCKS else math.nan
-    return np.stack([difference, *(difference + widening * (ends - difference))])
+    rmse, reference_rmse = np.sqrt(both.mean(0))
+    difference = rmse - reference_rmse
+
+    block_means = np.mean([np.roll(both, -shift, 0) for shift in range(length)], 0)  # by the block's first forecast
+    blocks_per_draw = math.ceil(count / length)
+    starts = np.random.default_rng(0).integers(count, size=(_DRAWS, blocks_per_draw))
+    draws = np.sqrt(sum(block_means[column] for column in starts.T) / blocks_per_draw)
+    ends = np.percentile(draws[:, 0] - draws[:, 1], [2.5, 97.5], 0)
+
+    widening = _widening(count / length) if count >= _LEAST_BLOCKS else math.nan
+    low, high = difference + widening * (ends - difference)
+    return np.stack([difference, low, high])
+
+
+def _widening(blocks: float) -> float:
+    """From few blocks the percentiles lie too close, as a normal quantile does where Student's t is due."""
+    return stdtrit(blocks - 1, 0.975) / _NORMAL_QUANTILE * math.sqrt(blocks / (blocks - 1))

@@ -12,6 +12,8 @@ PAPER_LEADS = tuple(timedelta(hours=hours) for hours in (3, 6, 9, 12))
 PARTS = ("table3", "table4", "table5", "figure1", "figure2", "figure3")
 TRIALS = 4  # learning rates for each model
 TRIAL_SHARE = 0.15  # of a run's budget, for each learning rate tried
+RATE_FACTOR = 3  # between neighbouring learning rates, in the trials and after a run diverges
+_FOCUS_LEAD = timedelta(hours=6)
 
 # The grid that scores are taken on: the data's own, the finer one trained on, or the finest.
 Scale = Literal["small", "medium", "large"]
@@ -20,22 +22,29 @@ NEEDS_TRUTH = ("table4", "table5", "figure2")
 
 @dataclass(frozen=True)
 class Variant:
+    """A model in one preset, whole or with an ablation: a row of the paper's tables."""
+
     model: str
     preset: str
-    ablation: str = ""
-    changes: dict[str, Any] = field(default_factory=dict, compare=False)
+    ablation: str = ""  # in words
+    changes: dict[str, Any] = field(default_factory=dict, compare=False)  # the ablation, as `[model]` settings
 
     @property
     def key(self) -> str:
-        return "-".join([self.model, self.preset, *self.ablation.replace(",", "").lower().split()])
+        """Its part of the names of runs and results."""
+        ablation_words = self.ablation.replace(",", "").lower().split()
+        return "-".join([self.model, self.preset, *ablation_words])
 
     @property
     def label(self) -> str:
+        """Its name in the report."""
         return ", ".join(filter(None, [operator_class(self.model).title, self.ablation]))
 
     @property
     def settings(self) -> dict[str, Any]:
-        imfs = DEFAULT_IMFS if operator_class(self.model).uses_emd and not self.changes.get("scattering") else 0
+        """The `[model]` table of its config."""
+        uses_emd = operator_class(self.model).uses_emd and not self.changes.get("scattering")
+        imfs = DEFAULT_IMFS if uses_emd else 0
         return {"name": self.model, "preset": self.preset, "imfs": imfs, **self.changes}
 
     @property
@@ -45,6 +54,7 @@ class Variant:
 
 
 def _ablations(preset: str) -> list[Variant]:
+    """The whole DCO, and then its ablations. The paper's preset also takes the steps to the default one."""
     changes: dict[str, dict[str, Any]] = {
         "plain location": {"location": "plain"},
         "scattering for EMD": {"scattering": True},
@@ -54,23 +64,30 @@ def _ablations(preset: str) -> list[Variant]:
         changes["anchored"] = {"slots": "anchored"}
         changes["anchored, both states"] = changes["anchored"] | {"states": "both"}
         changes["anchored, both states, change"] = changes["anchored, both states"] | {"output": "change"}
-    return [Variant("dco", preset), *(Variant("dco", preset, name, held) for name, held in changes.items())]
+    ablated = [Variant("dco", preset, ablation, settings) for ablation, settings in changes.items()]
+    return [Variant("dco", preset), *ablated]
 
 
 @dataclass(frozen=True)
 class Experiment:
+    """One run of the study."""
+
     variant: Variant
     lead: timedelta
-    on_truth: bool
+    on_truth: bool  # whether it learns from a finer truth
     seed: int
 
     @property
     def name(self) -> str:
-        return f"{self.variant.key}-{format_duration(self.lead)}{'-truth' * self.on_truth}-seed{self.seed}"
+        """The name of its run and of its result."""
+        truth = "-truth" if self.on_truth else ""
+        return f"{self.variant.key}-{format_duration(self.lead)}{truth}-seed{self.seed}"
 
 
 @dataclass(frozen=True)
 class Part:
+    """One of the paper's tables or figures."""
+
     key: str
     title: str
     variants: list[Variant]
@@ -79,12 +96,14 @@ class Part:
 
     @property
     def on_truth(self) -> bool:
+        """Whether its runs learn from a finer truth."""
         return self.scale == "medium"
 
     def experiments(self, seeds: int) -> list[Experiment]:
-        """A table trained on finer truth also needs DCO trained without it, to interpolate."""
-        coarse = [v for v in self.variants if self.key == "table4" and v.model == "dco"]
-        runs = [(variant, self.on_truth) for variant in self.variants] + [(variant, False) for variant in coarse]
+        """The runs that it needs. Table 4 also needs DCO trained without the finer truth, to interpolate."""
+        runs = [(variant, self.on_truth) for variant in self.variants]
+        if self.key == "table4":
+            runs += [(variant, False) for variant in self.variants if variant.model == "dco"]
         return [
             Experiment(variant, lead, on_truth, seed)
             for seed in range(seeds)
@@ -94,21 +113,32 @@ class Part:
 
 
 def next_rate(default: float, losses: dict[float, float]) -> float:
-    """The default, a third and three times it; then further out if an end won, or else between the best two."""
-    rates = sorted(losses)
-    if len(rates) < 3:
-        return float(f"{default * (1, 1 / 3, 3)[len(rates)]:.2g}")
-    best, second, *_ = sorted(rates, key=losses.__getitem__)
-    rate = best / 3 if best == rates[0] else best * 3 if best == rates[-1] else (best * second) ** 0.5
+    """The learning rate to try next, to two digits, given the validation loss of each one tried so far.
+
+    First come the default, a third of it and three times it. Then one further out if an end won, or else one between
+    the best two.
+    """
+    first_rates = (default, default / RATE_FACTOR, default * RATE_FACTOR)
+    if len(losses) < len(first_rates):
+        rate = first_rates[len(losses)]
+    else:
+        best, second, *_ = sorted(losses, key=lambda tried: (losses[tried], tried))
+        if best == min(losses):
+            rate = best / RATE_FACTOR
+        elif best == max(losses):
+            rate = best * RATE_FACTOR
+        else:
+            rate = (best * second) ** 0.5
     return float(f"{rate:.2g}")
 
 
 def focus(leads: list[timedelta]) -> timedelta:
     """The lead of the maps and of the search for learning rates."""
-    return min(leads, key=lambda lead: abs(lead - timedelta(hours=6)))
+    return min(leads, key=lambda lead: abs(lead - _FOCUS_LEAD))
 
 
 def plan_parts(keys: list[str], models: list[str], presets: list[str], leads: list[timedelta]) -> list[Part]:
+    """The parts that `keys` names, for these models, presets and leads."""
     rivals = [Variant(model, preset) for preset in presets for model in models]
     ablated = [variant for preset in presets for variant in _ablations(preset)]
     couplings = [

@@ -32,9 +32,13 @@ small { display: block; color: #666; font-weight: normal; white-space: nowrap }
 .better small { color: #0a6b2d } .worse small { color: #a32020 }
 .quoted { background: #f5f2e9 } img { max-width: 100% }
 """
+_DOTS_PER_INCH = 90
+
+_Record = dict[Any, Any]  # a row of the results, less its empty cells
 
 
 def write_report(study: Study) -> Path:
+    """Write `report.html` and `results.csv` in the study's folder, and return the path of the former."""
     ours, theirs = measured(study), quoted(study)
     table = pd.concat([ours, theirs], ignore_index=True)
     for column in {"data", "channel", "units"} & set(table):
@@ -48,16 +52,31 @@ def write_report(study: Study) -> Path:
 
 
 def _tag(name: str, text: object, style: str = "") -> str:
-    """The only way that text enters the page."""
-    return f"<{name}{f' class={style}' if style else ''}>{escape(str(text))}</{name}>"
+    """An element with `text` in it, escaped, since names and origins come from users' files."""
+    attributes = f" class={style}" if style else ""
+    return f"<{name}{attributes}>{escape(str(text))}</{name}>"
 
 
 def _page(study: Study, ours: pd.DataFrame, theirs: pd.DataFrame) -> Iterator[str]:
-    data, title = study.data.manifest, f"The DCO study on {study.data.name}"
+    """The lines of the page, from our results and from the paper's."""
+    title = f"The DCO study on {study.data.name}"
     yield f'<!doctype html><html lang="en"><meta charset="utf-8">{_tag("title", title)}<style>{_STYLE}</style>'
     yield '<meta name="viewport" content="width=device-width, initial-scale=1">' + _tag("h1", title)
+    yield from (_tag("p", paragraph) for paragraph in _introduction(study))
+    for part in study.parts:
+        yield _tag("h2", part.title)
+        rows = ours[ours["part"] == part.key]
+        yield from map(_image, figures(study, part, rows))
+        if len(rows):
+            yield from _tables_by_lead(rows, theirs[theirs["part"] == part.key])
+    yield "</html>"
+
+
+def _introduction(study: Study) -> list[str]:
+    """The paragraphs that say what was run, how to read the tables, and what is left out."""
+    data = study.data.manifest
     notices = dict.fromkeys(operator_class(experiment.variant.model).notice for experiment in study.experiments)
-    paragraphs = [
+    return [
         f"Data: {data.origin}. {len(data.inputs)} inputs on {data.grid}; fingerprint {data.fingerprint}.",
         f"Every run had {60 * study.run_minutes:.0f} seconds of training and {study.seeds} seed(s), at the best of "
         f"{TRIALS} learning rates in shorter trials. Rates and weights were chosen on the validation period. An "
@@ -76,52 +95,67 @@ def _page(study: Study, ours: pd.DataFrame, theirs: pd.DataFrame) -> Iterator[st
         *filter(None, notices),
         *(f"{name} failed: {cause}" for name, cause in study.failures.items()),
     ]
-    yield from (_tag("p", paragraph) for paragraph in paragraphs)
-    for part in study.parts:
-        yield _tag("h2", part.title)
-        rows = ours[ours["part"] == part.key]
-        yield from map(_image, figures(study, part, rows))
-        for hours, at_lead in rows.groupby("lead_hours") if len(rows) else ():
-            first = at_lead.iloc[0]
-            caption = f"Ours: {first['data']}. {first['grid']}; {first['forecasts']} forecasts, {first['valid_times']}"
-            yield _tag("h3", f"Lead {hours:g} h") + '<div class="pair">' + _table(at_lead, caption)
-            printed = theirs[(theirs["part"] == part.key) & (theirs["lead_hours"] == hours)]
-            yield (_table(printed, QUOTED, "quoted") if len(printed) else "") + "</div>"
-    yield "</html>"
+
+
+def _tables_by_lead(ours: pd.DataFrame, theirs: pd.DataFrame) -> Iterator[str]:
+    """Our table of one part at each lead, beside the paper's where it has one."""
+    for hours, rows in ours.groupby("lead_hours"):
+        first = rows.iloc[0]
+        caption = f"Ours: {first['data']}. {first['grid']}; {first['forecasts']} forecasts, {first['valid_times']}"
+        yield _tag("h3", f"Lead {hours:g} h") + '<div class="pair">' + _table(rows, caption)
+        printed = theirs[theirs["lead_hours"] == hours]
+        yield (_table(printed, QUOTED, "quoted") if len(printed) else "") + "</div>"
 
 
 def _table(rows: pd.DataFrame, caption: str, style: str = "ours") -> str:
-    models: dict[tuple[str, str], list[dict[Any, Any]]] = {}
+    """A line for each model and preset, and a column for each target."""
+    by_model: dict[tuple[str, str], list[_Record]] = {}
     for row in rows.to_dict("records"):
-        present = {key: value for key, value in row.items() if pd.notna(value)}
-        models.setdefault((row["model"], row.get("preset", "")), []).append(present)
-    trained = ["preset", "steps"] if "steps" in rows else []
-    head = [_tag("th", "model", "name"), *(_tag("th", key) for key in trained)]
-    head += [f"<th>{escape(c['channel'])}{_tag('small', c.get('units', ''))}</th>" for c in next(iter(models.values()))]
+        record = {key: value for key, value in row.items() if pd.notna(value)}
+        by_model.setdefault((row["model"], row.get("preset", "")), []).append(record)
+    shows_training = "steps" in rows
+
+    head = [_tag("th", "model", "name")]
+    if shows_training:
+        head += [_tag("th", "preset"), _tag("th", "steps")]
+    for record in next(iter(by_model.values())):
+        head.append(f"<th>{escape(record['channel'])}{_tag('small', record.get('units', ''))}</th>")
     lines = [f"<table class={style}>{_tag('caption', caption)}<tr>{''.join(head)}</tr>"]
-    for (model, preset), cells in models.items():
-        facts = [preset, f"{cells[0]['steps']:.0f}" if "steps" in cells[0] else ""][: len(trained)]
-        name = _tag("th", model + " †" * bool(cells[0].get("still_improving")), "name")
-        lines.append(f"<tr>{name}{''.join(_tag('td', fact) for fact in facts)}{''.join(map(_cell, cells))}</tr>")
+
+    for (model, preset), records in by_model.items():
+        first = records[0]
+        cells = [_tag("th", f"{model} †" if first.get("still_improving") else model, "name")]
+        if shows_training:
+            cells += [_tag("td", preset), _tag("td", f"{first['steps']:.0f}" if "steps" in first else "")]
+        cells += map(_score_cell, records)
+        lines.append(f"<tr>{''.join(cells)}</tr>")
     return "\n".join(lines) + "</table>"
 
 
-def _cell(row: dict[Any, Any]) -> str:
-    value = row["rmse"]
-    digits = next((places for places, least in enumerate((1000, 10, 10, 1e-2)) if value >= least), None)
-    form = ".3g" if digits is None else f".{digits}f"
+def _score_cell(record: _Record) -> str:
+    """The RMSE, over its difference from DCO and its range among the seeds."""
+    form = _number_format(record["rmse"])
     notes = []
-    if "low" in row:
-        notes = [f"{row['difference']:+{form}} [{row['low']:+{form}}, {row['high']:+{form}}]", row["verdict"]]
-    if row.get("seeds", 1) > 1:
-        notes.append(f"seeds {row['rmse_best_seed']:{form}} to {row['rmse_worst_seed']:{form}}")
-    return (
-        f"<td class={row.get('verdict', 'plain')}>{value:{form}}{''.join(_tag('small', note) for note in notes)}</td>"
-    )
+    if "low" in record:
+        difference, low, high = (format(record[key], f"+{form}") for key in ("difference", "low", "high"))
+        notes += [f"{difference} [{low}, {high}]", record["verdict"]]
+    if record.get("seeds", 1) > 1:
+        notes.append(f"seeds {record['rmse_best_seed']:{form}} to {record['rmse_worst_seed']:{form}}")
+    small_print = "".join(_tag("small", note) for note in notes)
+    return f"<td class={record.get('verdict', 'plain')}>{record['rmse']:{form}}{small_print}</td>"
+
+
+def _number_format(rmse: float) -> str:
+    """One format for all the figures of a cell, with about as many digits as the paper prints."""
+    if rmse >= 1000:
+        return ".0f"
+    if rmse >= 10:
+        return ".1f"
+    return ".3f" if rmse >= 0.01 else ".3g"
 
 
 def _image(figure: Figure) -> str:
     picture = io.BytesIO()
-    figure.savefig(picture, format="png", dpi=90)
+    figure.savefig(picture, format="png", dpi=_DOTS_PER_INCH)
     source = base64.b64encode(picture.getvalue()).decode()
     return f'<p><img alt="{escape(figure.get_suptitle())}" src="data:image/png;base64,{source}"></p>'

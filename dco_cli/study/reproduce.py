@@ -1,6 +1,6 @@
 """The paper's whole study on any data set."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from datetime import timedelta
 from os import PathLike
 from pathlib import Path
@@ -23,11 +23,17 @@ from dco_cli.study.truths import Truths
 from dco_cli.text import Words, split_words
 from dco_cli.times import Leads, format_duration, parse_leads
 
+_MOST_MINUTES = 10_000_000
+# Rough costs on a laptop, for the plan's estimate of the time.
+_SETTING_UP_S = 3  # of each run
+_SCORING_S_PER_VALUE = 0.15e-6  # of the input
+_FIXED_COST_CHANNELS = 10  # the work that does not grow with the input is like that of so many more channels
+
 
 def reproduce(
     data: Location | None = None,
     *,
-    truth: Location | Sequence[Location] | None = None,
+    truth: Location | Iterable[Location] | None = None,
     rename: Renames | None = None,
     minutes: float = 60,
     seeds: int = 1,
@@ -42,31 +48,44 @@ def reproduce(
     review: Callable[[dict[str, str]], None] = lambda plan: None,
     workdir: Location | None = None,
 ) -> Path:
-    """Run or resume the study, and return the path of its HTML report. See `dco reproduce --help`.
+    """Run the paper's study on a data set, or resume it, and write its report.
 
-    `minutes` is the training time of all runs together. `review` sees the plan first, and may raise to stop it.
-    If some runs fail, the report is written without them, and then an error names them.
+    If some runs fail, the report is written without them, and then a `DcoError` names them.
+
+    Args:
+        data: A data set's name or folder. Default: the newest.
+        truth: Finer data sets or finer files of the same times. Without any, the parts that need them are left out.
+        rename: The channels' names for variables of the `truth` files that have others, such as `{"H500": "z500"}`.
+        minutes: The training time of all runs together.
+        seeds: How many times to train each model.
+        only: Some of "table3", "table4", "table5", "figure1", "figure2" and "figure3". Default: all.
+        models: The models to compare, such as "dco,deeponet". Default: all that are installed.
+        presets: "paper", "default" or both. Default: both.
+        leads: The lead times. Default: those of 3, 6, 9 and 12 hours that the data allows.
+        name: What to call the study. Default: the data set's name.
+        device: "auto", "cpu", "cuda" or "cuda:N".
+        overwrite: Start afresh, in place of the study that has this name.
+        dry_run: Stop once `review` has seen the plan.
+        review: A function that gets the plan, as lines of text by their titles, before any work. It may raise to
+            stop the study.
+        workdir: The work folder. Default: `DCO_WORKDIR`, or `./dco-work`.
+
+    Returns:
+        The path of the HTML report, beside which `results.csv` has its numbers. A dry run writes neither.
     """
-    if not (0 < minutes <= 1e7 and 1 <= seeds <= MAX_SEEDS):
-        raise DcoError(f"--minutes must be above 0 and up to 10 million, and --seeds from 1 to {MAX_SEEDS}.")
+    if not (0 < minutes <= _MOST_MINUTES and 1 <= seeds <= MAX_SEEDS):
+        raise DcoError(f"--minutes must be above 0 and up to {_MOST_MINUTES:,}, and --seeds from 1 to {MAX_SEEDS}.")
     hardware = choose_device(device)
     space, dataset = Workspace(workdir), DataSet.find(data, workdir)
     notes: list[str] = []
-    truths = Truths(dataset, [truth] if isinstance(truth, str | PathLike) else truth or [], space, rename)
-    keys, chosen_models = _among(only, PARTS, "--only"), _among(models, model_names(), "--models")
+    truth_sources = [truth] if isinstance(truth, str | PathLike) else list(truth or [])
+    truths = Truths(dataset, truth_sources, space, rename)
+    chosen_models = _among(models, model_names(), "--models")
     if models is None:
         chosen_models = [model for model in chosen_models if _is_usable(model, notes)]
-    if not truths and (lacking := [key for key in keys if key in NEEDS_TRUTH]):
-        advice = (
-            f"{listing(lacking)} need(s) the targets on a finer grid, at the same times. Give such files, or a data "
-            "set, as --truth. For ERA5, make one with `dco prepare --scale large "
-            f"--inputs {','.join(dataset.manifest.targets)},orography,lsm` and the same --source and --years."
-        )
-        if only is not None:
-            raise DcoError(advice)
-        keys = [key for key in keys if key not in lacking]
-        notes.append(f"Left out: {advice}")
-    chosen_presets, chosen_leads = _among(presets, ("paper", "default"), "--presets"), _leads(dataset, leads, notes)
+    keys = _part_keys(only, dataset, truths, notes)
+    chosen_presets = _among(presets, ("paper", "default"), "--presets")
+    chosen_leads = _leads(dataset, leads, notes)
 
     name = name or dataset.name
     parts = plan_parts(keys, chosen_models, chosen_presets, chosen_leads)
@@ -104,6 +123,22 @@ def reproduce(
     return report
 
 
+def _part_keys(only: Words | None, data: DataSet, truths: Truths, notes: list[str]) -> list[str]:
+    """The parts to do. One that lacks its finer truth is an error if it was named, and else goes into `notes`."""
+    keys = _among(only, PARTS, "--only")
+    lacking = [] if truths else [key for key in keys if key in NEEDS_TRUTH]
+    if lacking:
+        advice = (
+            f"{listing(lacking)} need(s) the targets on a finer grid, at the same times. Give such files, or a data "
+            "set, as --truth. For ERA5, make one with `dco prepare --scale large "
+            f"--inputs {','.join(data.manifest.targets)},orography,lsm` and the same --source and --years."
+        )
+        if only is not None:
+            raise DcoError(advice)
+        notes.append(f"Left out: {advice}")
+    return [key for key in keys if key not in lacking]
+
+
 def _is_usable(model: str, notes: list[str]) -> bool:
     """Whether a model can be trained here. If not, `notes` gets the reason."""
     try:
@@ -118,6 +153,7 @@ def _is_usable(model: str, notes: list[str]) -> bool:
 
 
 def _among(given: Words | None, choices: Sequence[str], option: str) -> list[str]:
+    """The `choices` that are given, in their own order. None is all of them."""
     words = list(choices) if given is None else [word.lower() for word in split_words(given)]
     if not words or set(words) - set(choices):
         raise DcoError(f"{option} takes some of {', '.join(choices)}, not '{','.join(words)}'.")
@@ -125,12 +161,13 @@ def _among(given: Words | None, choices: Sequence[str], option: str) -> list[str
 
 
 def _leads(data: DataSet, given: Leads | None, notes: list[str]) -> list[timedelta]:
+    """Those given, or else those of the paper that every period has samples for. The others go into `notes`."""
     step = data.manifest.step
     if given is not None:
         leads = parse_leads(given)
         for lead in leads:
             for split in PERIOD_NAMES:
-                data.windows(split, lead)
+                data.windows(split, lead)  # which says why, if there are none
         return leads
     leads = [lead for lead in PAPER_LEADS if all(data.has_windows(split, lead) for split in PERIOD_NAMES)]
     if ruled_out := [format_duration(lead) for lead in PAPER_LEADS if lead not in leads]:
@@ -141,10 +178,12 @@ def _leads(data: DataSet, given: Leads | None, notes: list[str]) -> list[timedel
 
 
 def _require_same(folder: Path, wanted: StudyManifest) -> None:
+    """Refuse to resume a study with other options than it was started with."""
     if not (folder / MANIFEST).exists():
         return
-    held, asked = (m.model_dump(exclude={"versions"}) for m in (StudyManifest.load(folder), wanted))
-    if changes := [f"{key} {held[key]}" for key in held if held[key] != asked[key]]:
+    stored = StudyManifest.load(folder).model_dump(exclude={"versions"})
+    asked = wanted.model_dump()
+    if changes := [f"{key} {value}" for key, value in stored.items() if value != asked[key]]:
         raise DcoError(
             f"The study '{folder.name}' was started with {'; '.join(changes)}. Resume it with the same options, "
             "choose another --name, or replace it with --overwrite."
@@ -152,12 +191,14 @@ def _require_same(folder: Path, wanted: StudyManifest) -> None:
 
 
 def _plan(study: Study, manifest: StudyManifest, afresh: bool) -> dict[str, str]:
-    trials, experiments = (list(study.trials), list(study.experiments)) if afresh else study.left()
-    training = study.run_minutes * (len(experiments) + TRIAL_SHARE * len(trials))
+    """What is still to do and how long it will take, in words."""
+    trials, experiments = (list(study.trials), list(study.experiments)) if afresh else study.remaining()
+    training_minutes = study.run_minutes * (len(experiments) + TRIAL_SHARE * len(trials))
     data = study.data
-    # Rough costs on a laptop: of setting a run up, and of scoring a million input values.
-    test_values = len(data.times[data.period("test")]) * data.grid.size * (10 + len(data.manifest.inputs))
-    other = (3 * (len(trials) + len(experiments)) + 0.15 * len(experiments) * test_values / 1e6) / 60
+    test_times = len(data.times[data.period("test")])
+    test_values = test_times * data.grid.size * (len(data.manifest.inputs) + _FIXED_COST_CHANNELS)
+    setting_up_s = _SETTING_UP_S * (len(trials) + len(experiments))
+    other_minutes = (setting_up_s + _SCORING_S_PER_VALUE * test_values * len(experiments)) / 60
     return {
         "Data": f"{data.name}: {data.manifest.origin}",
         "Parts": ", ".join(manifest.parts),
@@ -165,6 +206,7 @@ def _plan(study: Study, manifest: StudyManifest, afresh: bool) -> dict[str, str]
         "Leads": ", ".join(manifest.leads),
         "Runs": f"{len(experiments)} of {len(study.experiments)} to do, {60 * study.run_minutes:.0f} s each, "
         f"after {len(trials)} short trials of learning rates",
-        "Time": f"{training:.1f} minutes of training, and roughly {other:.0f} of setting up and scoring",
+        "Time": f"{training_minutes:.1f} minutes of training, "
+        f"and roughly {other_minutes:.0f} of setting up and scoring",
         **{f"Note {number}": note for number, note in enumerate(study.notes, 1)},
     }

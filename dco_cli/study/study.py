@@ -18,7 +18,7 @@ from dco_cli.progress import log
 from dco_cli.runs import Run
 from dco_cli.storage.staging import discard
 from dco_cli.storage.workspace import Workspace
-from dco_cli.study.plan import TRIAL_SHARE, TRIALS, Experiment, Part, Scale, Variant, focus, next_rate
+from dco_cli.study.plan import RATE_FACTOR, TRIAL_SHARE, TRIALS, Experiment, Part, Scale, Variant, focus, next_rate
 from dco_cli.study.results import Result, Results
 from dco_cli.study.truths import Truths
 from dco_cli.times import format_duration
@@ -30,19 +30,22 @@ from dco_cli.training.train import train
 
 @dataclass
 class Study:
+    """The runs that some parts need, and their results. Its folder is the work folder of those runs."""
+
     folder: Path
     data: DataSet
     truths: Truths
     parts: list[Part]
     seeds: int
-    minutes: float
+    minutes: float  # of training, for all runs together
     device: str
-    notes: list[str] = field(default_factory=list)
-    failures: dict[str, str] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)  # for the plan and the report
+    failures: dict[str, str] = field(default_factory=dict)  # the cause, by the run's name
     _verifications: dict[tuple[Scale, timedelta], Verification] = field(default_factory=dict)
 
     @cached_property
     def results(self) -> Results:
+        """What is finished, from this attempt and from earlier ones."""
         return Results(self.folder)
 
     @cached_property
@@ -51,8 +54,10 @@ class Study:
         scales: dict[Experiment, list[Scale]] = {}
         for part in self.parts:
             for experiment in part.experiments(self.seeds):
-                scales[experiment] = list(dict.fromkeys([*scales.get(experiment, []), part.scale]))
-        return dict(sorted(scales.items(), key=lambda item: bool(item[0].variant.ablation)))
+                if part.scale not in scales.setdefault(experiment, []):
+                    scales[experiment].append(part.scale)
+        in_order = sorted(scales, key=lambda experiment: bool(experiment.variant.ablation))
+        return {experiment: scales[experiment] for experiment in in_order}
 
     @cached_property
     def trials(self) -> dict[str, Variant]:
@@ -62,48 +67,54 @@ class Study:
 
     @property
     def run_minutes(self) -> float:
+        """The training time of each whole run."""
         return self.minutes / (len(self.experiments) + TRIAL_SHARE * len(self.trials))
 
-    def left(self) -> tuple[list[str], list[Experiment]]:
+    def remaining(self) -> tuple[list[str], list[Experiment]]:
+        """The trials and the experiments that have no result yet."""
         return (
             [name for name in self.trials if not self.results.get(name)],
             [experiment for experiment in self.experiments if not self.results.get(experiment.name)],
         )
 
     def verification(self, scale: Scale, lead: timedelta) -> Verification:
+        """What scores the test period at this lead, against the truth of this scale."""
         if (scale, lead) not in self._verifications:
-            self._verifications[scale, lead] = Verification(
-                self.data, self.truths.open(scale, self.folder), "test", [lead]
-            )
+            truth = self.truths.open(scale, self.folder)
+            self._verifications[scale, lead] = Verification(self.data, truth, "test", [lead])
         return self._verifications[scale, lead]
 
     def baselines(self, scale: Scale, lead: timedelta) -> Result:
+        """The scores of the simple baselines, which are worked out once."""
         name = f"baselines-{scale}-{format_duration(lead)}"
         if not (result := self.results.get(name)):
-            result = Result(squares={scale: _squared_errors(self.verification(scale, lead).baseline_sums(lead))})
+            sums = self.verification(scale, lead).baseline_sums(lead)
+            result = Result(squares={scale: _squared_errors(sums)})
             self.results.put(name, result)
         return result
 
     def run_of(self, experiment: Experiment) -> Run:
+        """Load a finished experiment's run."""
         return Run.find(experiment.name, self.folder, self.device)
 
     def work(self) -> None:
+        """Train and score all that remains. The runs that fail go into `failures`."""
         # The baselines come first: they are quick, and show at once if the data cannot serve.
         for part in self.parts:
             for lead in part.leads:
                 self.baselines(part.scale, lead)
-        trials, experiments = self.left()
+        trials, experiments = self.remaining()
         for index, name in enumerate(trials, 1):
             log.info(f"Learning-rate trial {index} of {len(trials)}")
-            with self._surviving(name):
+            with self._recording_failure(name):
                 self._try_rate(name)
         for index, experiment in enumerate(experiments, 1):
             log.info(f"Run {index} of {len(experiments)}")
-            with self._surviving(experiment.name):
+            with self._recording_failure(experiment.name):
                 self._run(experiment)
 
     @contextmanager
-    def _surviving(self, name: str) -> Iterator[None]:
+    def _recording_failure(self, name: str) -> Iterator[None]:
         """A run that fails is reported, and tried again next time. The others go on."""
         try:
             yield
@@ -113,6 +124,7 @@ class Study:
         gc.collect()
 
     def _train(self, name: str, experiment: Experiment, budget: dict[str, float], learning_rate: float) -> Run:
+        """Start or resume a run. One that diverges is removed, and raises a `DivergedError`."""
         folders = Workspace(self.folder).runs
         resume = name in folders.unfinished() or folders.path(name).exists()
         config = {"model": experiment.variant.settings, "training": budget | {"learning_rate": learning_rate}}
@@ -131,12 +143,14 @@ class Study:
         except DivergedError:
             discard(folders.partial(name))
             raise
-        if (run := Run(path, self.device)).manifest.diverged:
+        run = Run(path, self.device)
+        if run.manifest.diverged:
             discard(path)
             raise DivergedError(f"The loss of {name} exploded.")
         return run
 
     def _trial_losses(self, variant: Variant) -> dict[float, float]:
+        """The validation loss at each learning rate that has been tried for the variant's parent."""
         tried = (self.results.get(name) for name, parent in self.trials.items() if parent == variant.parent)
         return {result.learning_rate: result.loss for result in tried if result}
 
@@ -147,7 +161,8 @@ class Study:
 
     def _try_rate(self, name: str) -> None:
         variant = self.trials[name]
-        experiment = Experiment(variant, focus([lead for part in self.parts for lead in part.leads]), False, 0)
+        lead = focus([lead for part in self.parts for lead in part.leads])
+        experiment = Experiment(variant, lead, on_truth=False, seed=0)
         rate = next_rate(self._default_rate(variant), self._trial_losses(variant))
         try:
             run = self._train(name, experiment, {"minutes": TRIAL_SHARE * self.run_minutes}, rate)
@@ -158,11 +173,13 @@ class Study:
         discard(run.path)
 
     def _chosen_rate(self, variant: Variant) -> float:
-        """Kept once chosen, so that a trial that succeeds only on a later attempt cannot change it."""
+        """The rate of the best trial. It is stored, so that a trial that succeeds only later cannot change it."""
         name = f"rate-{variant.parent.key}"
         if not (chosen := self.results.get(name)):
-            losses = self._trial_losses(variant) or {self._default_rate(variant): 0}
-            self.results.put(name, chosen := Result(learning_rate=min(losses, key=losses.__getitem__)))
+            losses = self._trial_losses(variant)
+            best_rate = min(losses, key=losses.__getitem__) if losses else self._default_rate(variant)
+            chosen = Result(learning_rate=best_rate)
+            self.results.put(name, chosen)
         return chosen.learning_rate
 
     def _run(self, experiment: Experiment) -> None:
@@ -175,11 +192,12 @@ class Study:
         except DivergedError:
             # A short trial can favour a rate that a whole run cannot bear. The runs to come take the lower one too.
             if not experiment.variant.ablation:
-                self.results.put(f"rate-{experiment.variant.key}", Result(learning_rate=rate / 3))
-            run = self._train(experiment.name, experiment, budget, rate / 3)
+                self.results.put(f"rate-{experiment.variant.key}", Result(learning_rate=rate / RATE_FACTOR))
+            run = self._train(experiment.name, experiment, budget, rate / RATE_FACTOR)
         result, lead = Result.of(run), experiment.lead
         for scale in self.experiments[experiment]:
-            result.squares[scale] = _squared_errors(self.verification(scale, lead).run_sums(run, [lead])[lead])
+            sums = self.verification(scale, lead).run_sums(run, [lead])
+            result.squares[scale] = _squared_errors(sums[lead])
         self.results.put(experiment.name, result)
 
 

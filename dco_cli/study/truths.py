@@ -12,7 +12,7 @@ from dco_cli.data.files import Files
 from dco_cli.data.naming import Renames, parse_renames
 from dco_cli.data.prepare import prepare
 from dco_cli.data.series import open_series
-from dco_cli.data.splits import PERIOD_NAMES
+from dco_cli.data.splits import PERIOD_NAMES, Split
 from dco_cli.data.store import STORE
 from dco_cli.data.truth import TruthSource
 from dco_cli.data.windows import Windows, spread
@@ -22,7 +22,8 @@ from dco_cli.progress import log
 from dco_cli.storage.workspace import MANIFEST, Location, Workspace, as_path
 from dco_cli.study.plan import Part, Scale
 
-_SAMPLED_TIMES = 16
+_SAMPLED_TIMES = 16  # by whose values a resumed study knows its truth files: to read them whole would be slow
+_FINER_SHARE = 0.95  # of the data's spacing; a truth within rounding of it is no finer
 
 
 class _Recipe(NamedTuple):
@@ -34,36 +35,47 @@ class _Recipe(NamedTuple):
 
 
 class _Source(NamedTuple):
+    """One truth, which may be yet to be prepared."""
+
     truth: TruthSource
     identity: str  # tells it from any other
     made_from: DataSet | _Recipe
 
 
+def _at_medium_scale(finer: _Source) -> _Source:
+    """The paper trains at the medium scale, so a truth that is finer still is regridded to it."""
+    spacing_deg, origin = SCALES_DEG["medium"], finer.made_from
+    recipe = _Recipe(origin.path / STORE, "native", {}) if isinstance(origin, DataSet) else origin
+    truth = finer.truth._replace(grid=Grid.regular(spacing_deg, finer.truth.grid))
+    return _Source(truth, f"{spacing_deg:g}deg", recipe._replace(scale="medium"))
+
+
 class Truths:
-    """From data sets' names or folders, and from files. What must be prepared goes in the study's folder."""
+    """A study's finer truths, from data sets and from files. It is false if there are none.
+
+    The coarsest is the "medium" scale, which runs learn from, and the finest is the "large" one.
+    """
 
     def __init__(
         self, data: DataSet, given: Sequence[Location], space: Workspace, rename: Renames | None = None
     ) -> None:
-        """`rename` is for those of `given` that are files."""
+        """`given` holds data sets' names or folders, and files. `rename` is for the files."""
         self._data, self._renames = data, parse_renames(rename)
         names = {path.name for path in space.data.finished()}
         stored = [item for item in given if item in names or (as_path(item) / MANIFEST).is_file()]
-        sets = (DataSet(space.data.find(item)) for item in stored)
-        sources = [_Source(TruthSource.of(held), held.manifest.fingerprint, held) for held in sets]
+        data_sets = [DataSet(space.data.find(item)) for item in stored]
+        sources = [_Source(TruthSource.of(finer), finer.manifest.fingerprint, finer) for finer in data_sets]
         if files := [item for item in given if item not in stored]:
             sources.append(self._from_files(files))
         elif self._renames:
             raise DcoError("--rename applies to --truth files, and none is given.")
+
         self._sources = {source.truth.grid.spacing_deg: source for source in sources}
-        if any(spacing > 0.95 * data.grid.spacing_deg for spacing in self._sources):
+        if any(spacing > _FINER_SHARE * data.grid.spacing_deg for spacing in self._sources):
             raise DcoError(f"--truth must be finer than the data set's {data.grid.spacing_deg:g} degrees.")
-        medium = SCALES_DEG["medium"]
-        if self._sources and max(self._sources) < medium and data.grid.matches(Grid.regular(SCALES_DEG["small"])):
-            truth, _, finer = self._source("medium")
-            recipe = _Recipe(finer.path / STORE, "native", {}) if isinstance(finer, DataSet) else finer
-            truth = truth._replace(grid=Grid.regular(medium, truth.grid))
-            self._sources[medium] = _Source(truth, f"{medium:g}deg", recipe._replace(scale="medium"))
+        is_small_scale = data.grid.matches(Grid.regular(SCALES_DEG["small"]))
+        if is_small_scale and self._sources and max(self._sources) < SCALES_DEG["medium"]:
+            self._sources[SCALES_DEG["medium"]] = _at_medium_scale(self._source("medium"))
 
     def _from_files(self, files: list[Location]) -> _Source:
         targets, large = self._data.manifest.targets, SCALES_DEG["large"]
@@ -74,17 +86,18 @@ class Truths:
             channels, scale = [series.channels[name] for name in targets], "native"
             if grid.is_global and grid.spacing_deg <= large < self._data.grid.spacing_deg:
                 grid, scale = Grid.regular(large), "large"
-            # To read them whole at each resumption would be slow.
             sample = spread(np.intersect1d(times, self._data.times), _SAMPLED_TIMES)
             values = series.read(channels, sample, grid, allow_nan=True).tobytes() if len(sample) else b""
         truth = TruthSource(listing(files, 3), channels, grid, times)
         return _Source(truth, hashlib.sha256(values).hexdigest()[:16], _Recipe(files, scale, self._renames))
 
     def require_fit(self, part: Part) -> None:
-        if part.scale != "small":
-            splits = list(PERIOD_NAMES)[0 if part.on_truth else -1 :]
-            windows = [self._data.windows(split, lead) for split in splits for lead in part.leads]
-            self._source(part.scale).truth.require_fit(self._data, Windows.concatenate(windows), part.on_truth)
+        """Refuse a truth that lacks a target, a place or a time that this part needs."""
+        if part.scale == "small":
+            return
+        splits: list[Split] = list(PERIOD_NAMES) if part.on_truth else ["test"]
+        windows = [self._data.windows(split, lead) for split in splits for lead in part.leads]
+        self._source(part.scale).truth.require_fit(self._data, Windows.concatenate(windows), part.on_truth)
 
     def __bool__(self) -> bool:
         return bool(self._sources)
@@ -97,11 +110,13 @@ class Truths:
         return self._sources[max(self._sources) if scale == "medium" else min(self._sources)]
 
     def open(self, scale: Scale, study: Path) -> DataSet:
+        """The data set to score against at this scale. One that must be prepared goes in the folder `study`."""
         source = self._data if scale == "small" else self._source(scale).made_from
         if isinstance(source, DataSet):
             return source
-        (files, name, renames), manifest = source, self._data.manifest
-        if not (path := Workspace(study).data.path(name)).exists():
+        files, name, renames = source
+        manifest, path = self._data.manifest, Workspace(study).data.path(name)
+        if not path.exists():
             log.info(f"Preparing the truth at the {name} scale.")
             with open_series(files, rename=renames) as series:
                 static = [channel for channel in ("orography", "lsm") if channel in series.channels]
