@@ -15,23 +15,40 @@ from dco_cli.training.train import train
 
 STEPS = 250
 _MOST_MINUTES = 1.0  # a slow machine takes fewer steps
+_CONFIG = {"model": {"width": 48}}  # narrow, to take more steps in that time
 
 
 @dataclass(frozen=True)
 class Demo:
+    """What `demo` made.
+
+    Attributes:
+        run: The run's folder.
+        scores: Its scores, as `evaluate` returns them.
+        map: A picture of the truth, the forecast and its error.
+    """
+
     run: Path
     scores: xr.Dataset
     map: Path
 
 
 def demo(*, steps: int = STEPS, workdir: Location | None = None) -> Demo:
-    """Prepare, train for a lead of 9 hours, score and plot. Needs no network."""
+    """Prepare the bundled sample of simulated weather, train for a lead of 9 hours, score and plot.
+
+    It needs no network.
+
+    Args:
+        steps: The training budget. Training also ends after a minute.
+        workdir: The work folder. Default: `DCO_WORKDIR`, or `./dco-work`.
+
+    Returns:
+        The run's folder as `run`, its `scores`, and the path of its `map`.
+    """
     space = Workspace(workdir)
     with as_file(files("dco_cli") / "assets/sample.nc") as sample:
         data = prepare(sample, name=space.data.free_name("simulated-sample"), workdir=workdir)
     name = space.runs.free_name("demo")
-    run = train(
-        data, lead="9h", name=name, steps=steps, minutes=_MOST_MINUTES, config={"model": {"width": 48}}, workdir=workdir
-    )
+    run = train(data, lead="9h", name=name, steps=steps, minutes=_MOST_MINUTES, config=_CONFIG, workdir=workdir)
     picture = plot(run, output=unused_path(space.root / f"{name}.png"), workdir=workdir)
     return Demo(run, evaluate(run, workdir=workdir), picture)

@@ -1,6 +1,7 @@
 """What a file, a data set, a run or the work folder holds, as plain values."""
 
 from collections.abc import Callable
+from os import PathLike, fspath
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,6 @@ from dco_cli.seasons import format_season
 from dco_cli.storage.manifests import DataManifest, RunManifest, kind_of
 from dco_cli.storage.workspace import MANIFEST, Location, NamedFolders, Workspace, as_path
 from dco_cli.times import commonest_gap, format_duration, format_leads, format_span, format_time
-from dco_cli.variables import Channel
 
 
 def inspect(
@@ -23,24 +23,38 @@ def inspect(
     rename: Renames | None = None,
     workdir: Location | None = None,
 ) -> dict[str, Any]:
-    """Describe a run or a data set by name or folder, or files, or with nothing the work folder."""
+    """Describe a run, a data set, weather files or the work folder.
+
+    Args:
+        thing: The name or the folder of a run or a data set; or files, xarray Datasets or DataArrays, which are shown
+            as the other functions would read them. Default: the work folder.
+        member: Which member to read from an ensemble.
+        rename: The channels' names for variables that have others, such as `{"H500": "z500"}`.
+        workdir: The work folder. Default: `DCO_WORKDIR`, or `./dco-work`.
+
+    Returns:
+        What `dco inspect --json` prints. Its "kind" is "run", "unfinished run", "data set", "files" or "work folder".
+    """
     space = Workspace(workdir)
     if thing is None:
         return _workspace(space)
-    if isinstance(thing, str | Path):
-        if is_work_folder(given := as_path(thing)):
-            return _workspace(Workspace(given))
-        named = [path for folders in (space.runs, space.data) for path in folders.finished() if path.name == str(thing)]
-        for path in [given] if given.exists() else named:
-            if (path / MANIFEST).is_file():
-                return _run(path) if kind_of(path) == "run" else _data_set(path)
-        if not given.exists() and thing in space.runs.unfinished():
-            return _run(space.runs.partial(str(thing))) | {"kind": "unfinished run", "name": thing}
+    if isinstance(thing, str | PathLike) and (facts := _stored(thing, space)):
+        return facts
     return _files(thing, member, rename)
 
 
-def _channels(channels: list[Channel]) -> list[dict[str, str]]:
-    return [{"name": c.name, "units": c.units, "long_name": c.long_name} for c in channels]
+def _stored(thing: Location, space: Workspace) -> dict[str, Any] | None:
+    """The work folder, run or data set at this path or, where nothing lies there, of this name. Or None."""
+    given, name = as_path(thing), fspath(thing)
+    if is_work_folder(given):
+        return _workspace(Workspace(given))
+    named = [path for folders in (space.runs, space.data) for path in folders.finished() if path.name == name]
+    for path in [given] if given.exists() else named:
+        if (path / MANIFEST).is_file():
+            return _run(path) if kind_of(path) == "run" else _data_set(path)
+    if not given.exists() and name in space.runs.unfinished():
+        return _run(space.runs.partial(name)) | {"kind": "unfinished run", "name": name}
+    return None
 
 
 def _files(files: Files, member: str | int | None, rename: Renames | None) -> dict[str, Any]:
@@ -87,6 +101,10 @@ def _data_set(path: Path) -> dict[str, Any]:
 def _run(path: Path) -> dict[str, Any]:
     run = RunManifest.load(path)
     data, model, best = run.data, run.config.model, run.best
+    inputs = [
+        {"name": channel.name, "units": channel.units, "long_name": channel.long_name}
+        for channel in data.channels(data.changing_inputs)
+    ]
     scores = [
         {
             "name": channel.name,
@@ -118,7 +136,7 @@ def _run(path: Path) -> dict[str, Any]:
         "seasons": format_season(run.training_weather.days_of_year),
         "needs": f"the inputs at two times, {format_duration(data.step)} apart, on any grid that covers this one",
         "stored_static": data.static_inputs,
-        "inputs": _channels(data.channels(data.changing_inputs)),
+        "inputs": inputs,
         "targets": scores,
     }
 
