@@ -1,3 +1,5 @@
+"""`dco demo`: its options, and what it prints."""
+
 import dco_cli
 from dco_cli.cli.console import say
 from dco_cli.cli.evaluate import show_scores

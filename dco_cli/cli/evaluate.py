@@ -1,11 +1,14 @@
+"""`dco evaluate`: its options, and what it prints."""
+
 import itertools
+import math
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from typer import Argument, Option
 
 import dco_cli
 from dco_cli.cli.console import say, show_json, show_table
-from dco_cli.cli.options import Device, Json, Lead, RunData, Truth, Workdir, run_names
+from dco_cli.cli.options import Device, Json, RunData, Workdir, data_names, run_names
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -15,35 +18,62 @@ EXAMPLE = "dco evaluate\n  dco evaluate first second --split val --json"
 
 def command(
     runs: Annotated[
-        list[str] | None, Argument(help="Names or folders. Default: the newest.", autocompletion=run_names)
+        list[str] | None,
+        Argument(
+            help="The runs' names or folders. Several are compared with the first. Default: the newest.",
+            autocompletion=run_names,
+        ),
     ] = None,
-    lead: Lead = None,
+    lead: Annotated[
+        list[str] | None,
+        Option(
+            help="The lead times to score, such as 6h,12h, or 6h-5d for every 6 hours. Longer ones than a run's "
+            "own are reached by an autoregressive rollout. Default: each run's own.",
+            metavar="LIST",
+        ),
+    ] = None,
     split: Annotated[Literal["train", "val", "test"], Option(help="The period to score.")] = "test",
-    truth: Truth = None,
+    truth: Annotated[
+        str | None,
+        Option(help="A finer data set of the same times, to score against.", metavar="NAME", autocompletion=data_names),
+    ] = None,
     data: RunData = None,
     device: Device = "auto",
     json: Json = False,
     workdir: Workdir = None,
 ) -> None:
-    """Score runs beside the simple baselines.
+    """Score runs beside simple baselines.
 
-    These are persistence, climatology and a local linear regression.
+    The baselines are persistence, climatology and a local linear regression.
     """
-    from dco_cli.evaluation.records import score_records
-
     scores = dco_cli.evaluate(
         runs or None, lead=lead, split=split, truth=truth, data=data, device=device, workdir=workdir
     )
     if json:
-        show_json(score_records(scores))
+        show_json(_as_report(scores))
     else:
         show_scores(scores)
 
 
-def show_scores(scores: "xr.Dataset") -> None:
-    from dco_cli.evaluation.records import score_records
+def _as_report(scores: "xr.Dataset") -> dict[str, Any]:
+    """The scores as plain values, which `--json` prints. An undefined score is None."""
+    from dco_cli.times import format_duration  # which imports NumPy, and `--help` does without that
 
-    report = score_records(scores)
+    rows = []
+    for row in scores.to_dataframe(["lead", "model", "channel"]).reset_index().to_dict("records"):
+        if math.isnan(row["rmse"]):  # a run that has another lead
+            continue
+        labels = {"model": row["model"], "lead": format_duration(row["lead"])}
+        labels |= {key: row[key] for key in ("channel", "units", "windows", "valid_times")}
+        values = {str(key): None if math.isnan(row[key]) else row[key] for key in scores.data_vars}
+        rows.append(labels | values)
+    definitions = {key: array.attrs["definition"] for key, array in scores.data_vars.items()}
+    return {**scores.attrs, "definitions": definitions, "scores": rows}
+
+
+def show_scores(scores: "xr.Dataset") -> None:
+    """Print a table for each lead, then the RMSE of all leads together, then what each score means."""
+    report = _as_report(scores)
     say(f"Data: {report['origin']}")
     say(f"The {report['split']} period of {report['truth']}, on {report['grid']}")
     if "caveat" in report:
@@ -62,9 +92,11 @@ def show_scores(scores: "xr.Dataset") -> None:
 
 
 def _show_by_lead(rows: list[dict[str, Any]], channels: list[str], models: list[str]) -> None:
-    rmse: dict[tuple[str, ...], float] = {(row["channel"], row["lead"], row["model"]): row["rmse"] for row in rows}
-    lines = itertools.product(channels, dict.fromkeys(row["lead"] for row in rows))
+    rmse = {(row["channel"], row["lead"], row["model"]): row["rmse"] for row in rows}
+    leads = dict.fromkeys(row["lead"] for row in rows)
+    lines = [
+        [channel, lead, *(rmse.get((channel, lead, model)) for model in models)]
+        for channel, lead in itertools.product(channels, leads)
+    ]
     say("\nRMSE by lead\n")
-    show_table(
-        ["channel", "lead", *models], ([*line, *(rmse.get((*line, model)) for model in models)] for line in lines)
-    )
+    show_table(["channel", "lead", *models], lines)

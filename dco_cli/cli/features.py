@@ -1,3 +1,5 @@
+"""`dco features`: its options, and what it prints."""
+
 from typing import Annotated
 
 from typer import Option
@@ -13,10 +15,22 @@ EXAMPLE = "dco features --data coarse --imfs 4"
 
 def command(
     data: Data = None,
-    imfs: Annotated[int, Option(help="How many IMFs of each field. Later runs use as many.")] = DEFAULT_IMFS,
-    engine: Annotated[Engine, Option(help="The compiled kernel, or PyEMD itself: the same IMFs, slowly.")] = "fast",
+    imfs: Annotated[
+        int,
+        Option(
+            help="How many intrinsic mode functions (IMFs) to take from each field. Later runs use as many.",
+            metavar="N",
+        ),
+    ] = DEFAULT_IMFS,
+    engine: Annotated[
+        Engine, Option(help="fast is a compiled kernel. pyemd is PyEMD itself, which gives the same IMFs, slowly.")
+    ] = "fast",
     cluster: Cluster = None,
     workdir: Workdir = None,
 ) -> None:
-    """Precompute a data set's EMD features. Training does this when they are missing."""
-    say(f"The features are at {dco_cli.features(data, imfs=imfs, engine=engine, cluster=cluster, workdir=workdir)}")
+    """Precompute a data set's EMD features.
+
+    These are the empirical mode decomposition of each field. Training computes them when they are missing.
+    """
+    folder = dco_cli.features(data, imfs=imfs, engine=engine, cluster=cluster, workdir=workdir)
+    say(f"The features are at {folder}")

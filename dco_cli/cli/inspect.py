@@ -1,4 +1,6 @@
-from typing import Annotated
+"""`dco inspect`: its options, and what it prints."""
+
+from typing import Annotated, Any
 
 from typer import Argument
 
@@ -13,7 +15,7 @@ def command(
     things: Annotated[
         list[str] | None,
         Argument(
-            help="A run, a data set, or files. Default: the work folder.",
+            help="The name or folder of a run or a data set, or weather files. Default: the work folder.",
             autocompletion=lambda: run_names() + data_names(),
         ),
     ] = None,
@@ -26,16 +28,26 @@ def command(
 
     Files are shown as dco reads them. A run says what input it needs.
     """
-    facts = dco_cli.inspect(
-        things[0] if things and len(things) == 1 else things or None, member=member, rename=rename, workdir=workdir
-    )
+    thing = things[0] if things and len(things) == 1 else things  # only files come several at once
+    facts = dco_cli.inspect(thing or None, member=member, rename=rename, workdir=workdir)
     if json:
         show_json(facts)
-        return
-    tables = {
-        key: value for key, value in facts.items() if isinstance(value, list) and value and isinstance(value[0], dict)
-    }
-    show_facts({key.replace("_", " "): value for key, value in facts.items() if key not in tables})
+    else:
+        _show(facts)
+
+
+def _show(facts: dict[str, Any]) -> None:
+    """The single facts first, and then a table for each list of records."""
+    tables = {key: value for key, value in facts.items() if _is_records(value)}
+    show_facts({_in_words(key): value for key, value in facts.items() if key not in tables})
     for key, rows in tables.items():
-        say(f"\n{key.replace('_', ' ').capitalize()}:")
-        show_table([column.replace("_", " ") for column in rows[0]], (list(row.values()) for row in rows))
+        say(f"\n{_in_words(key).capitalize()}:")
+        show_table([_in_words(column) for column in rows[0]], (list(row.values()) for row in rows))
+
+
+def _is_records(value: object) -> bool:
+    return isinstance(value, list) and bool(value) and isinstance(value[0], dict)
+
+
+def _in_words(key: str) -> str:
+    return key.replace("_", " ")

@@ -1,3 +1,5 @@
+"""`dco reproduce`: its options, and what it prints."""
+
 from typing import Annotated
 
 from typer import Option
@@ -13,16 +15,44 @@ def command(
     data: Data = None,
     truth: Annotated[
         list[str] | None,
-        Option(help="A finer data set, or finer files, of the same times. May be repeated.", autocompletion=data_names),
+        Option(
+            help="A finer data set, or finer files, of the same times. May be repeated. Without it, the parts that "
+            "need one are left out.",
+            metavar="NAME|FILE",
+            autocompletion=data_names,
+        ),
     ] = None,
     rename: Rename = None,
-    minutes: Annotated[float, Option(help="The training time of all runs together.")] = 60,
-    seeds: Annotated[int, Option(help="How many times to train each model.")] = 1,
-    only: Annotated[list[str] | None, Option(help="Some of table3, table4, table5, figure1, figure2, figure3.")] = None,
-    models: Annotated[list[str] | None, Option(help="Such as dco,deeponet,loca,ipot. Default: all.")] = None,
-    presets: Annotated[list[str] | None, Option(help="Some of paper, default. Default: the two.")] = None,
-    leads: Annotated[list[str] | None, Option(help="Default: those of 3h,6h,9h,12h that the data allows.")] = None,
-    name: Annotated[str | None, Option(help="What to call the study. Default: the data set's name.")] = None,
+    minutes: Annotated[float, Option(help="The training time of all runs together.", metavar="N")] = 60,
+    seeds: Annotated[int, Option(help="How many times to train each model.", metavar="N")] = 1,
+    only: Annotated[
+        list[str] | None,
+        Option(
+            help="The parts to do, among table3, table4, table5, figure1, figure2 and figure3. Default: all.",
+            metavar="LIST",
+        ),
+    ] = None,
+    models: Annotated[
+        list[str] | None,
+        Option(
+            help="The models to compare, such as dco,deeponet,loca,ipot. Default: all that are installed.",
+            metavar="LIST",
+        ),
+    ] = None,
+    presets: Annotated[
+        list[str] | None,
+        Option(
+            help="The presets to train each model in: paper, default or paper,default. Default: both.",
+            metavar="LIST",
+        ),
+    ] = None,
+    leads: Annotated[
+        list[str] | None,
+        Option(help="The lead times. Default: those of 3h,6h,9h,12h that the data allows.", metavar="LIST"),
+    ] = None,
+    name: Annotated[
+        str | None, Option(help="What to call the study. Default: the data set's name.", metavar="TEXT")
+    ] = None,
     device: Device = "auto",
     overwrite: Overwrite = False,
     dry_run: Annotated[bool, Option("--dry-run", help="Show the plan and its time, and stop.")] = False,

@@ -1,3 +1,5 @@
+"""`dco train`: its options, and what it prints."""
+
 from pathlib import Path
 from typing import Annotated
 
@@ -5,36 +7,72 @@ from typer import Option
 
 import dco_cli
 from dco_cli.cli.console import keep_quiet, say, show_table
-from dco_cli.cli.options import Data, Device, Overwrite, Truth, Workdir, command_line, run_names
+from dco_cli.cli.options import Data, Device, Overwrite, Workdir, command_line, data_names, run_names
 from dco_cli.models.operators.registry import model_names
 
 EXAMPLE = "dco train --model dco --lead 9h\n  dco train --data coarse --lead 6h --minutes 3"
+_EXAMPLE_REFINEMENT = 4  # from the paper's small grid to its large one
 
 
 def command(
-    model: Annotated[str | None, Option(help=f"One of {', '.join(model_names())}. Default: dco.")] = None,
+    model: Annotated[
+        str | None, Option(help=f"The operator: {', '.join(model_names())}. Default: dco.", metavar="NAME")
+    ] = None,
     lead: Annotated[
         list[str] | None,
-        Option(help="How far ahead to forecast, such as 9h, or several: 3h,6h,9h,12h. Default: one step."),
+        Option(
+            help="The lead time, such as 9h, or several: 3h,6h,9h,12h. Default: one step of the data.", metavar="LIST"
+        ),
     ] = None,
     data: Data = None,
-    name: Annotated[str | None, Option(help="What to call the run.")] = None,
-    preset: Annotated[str | None, Option(help="default, or paper for the paper's text taken literally.")] = None,
-    steps: Annotated[
-        int | None, Option(help="A budget in steps. Default: one that suits the data and the device.")
+    name: Annotated[
+        str | None,
+        Option(
+            help="What to call the run. Default: a name made from the data set, the model and the leads.",
+            metavar="TEXT",
+        ),
     ] = None,
-    minutes: Annotated[float | None, Option(help="A budget in minutes. With --steps, the first to run out.")] = None,
-    seed: Annotated[int | None, Option(help="Default: 0.")] = None,
+    preset: Annotated[
+        str | None,
+        Option(help="The model's settings: default, or paper for the paper's text taken literally.", metavar="NAME"),
+    ] = None,
+    steps: Annotated[
+        int | None,
+        Option(help="A budget in training steps. Default: one that suits the data and the device.", metavar="N"),
+    ] = None,
+    minutes: Annotated[
+        float | None,
+        Option(help="A budget in minutes. With --steps, the first to run out ends the run.", metavar="N"),
+    ] = None,
+    seed: Annotated[
+        int | None,
+        Option(help="The random seed. With a budget in steps, it fixes the result on a CPU. Default: 0.", metavar="N"),
+    ] = None,
     device: Device = "auto",
-    config: Annotated[Path | None, Option(help="A TOML file of [model] and [training] settings.")] = None,
-    truth: Truth = None,
-    init: Annotated[str | None, Option(help="A run whose weights to start from.", autocompletion=run_names)] = None,
-    resume: Annotated[bool, Option("--resume", help="Go on with the named run, or the newest unfinished one.")] = False,
+    config: Annotated[
+        Path | None,
+        Option(help="A TOML file of [model] and [training] settings. The other options win over it.", metavar="FILE"),
+    ] = None,
+    truth: Annotated[
+        str | None,
+        Option(
+            help="A finer data set of the same times, to learn downscaling from.",
+            metavar="NAME",
+            autocompletion=data_names,
+        ),
+    ] = None,
+    init: Annotated[
+        str | None,
+        Option(help="A run to fine-tune: training starts from its weights.", metavar="NAME", autocompletion=run_names),
+    ] = None,
+    resume: Annotated[
+        bool, Option("--resume", help="Go on with the run called --name, or else with the newest unfinished one.")
+    ] = False,
     overwrite: Overwrite = False,
     tensorboard: Annotated[bool, Option("--tensorboard", help="Log for TensorBoard too, beside the CSV.")] = False,
     workdir: Workdir = None,
 ) -> None:
-    """Fit one operator, and keep the weights that validate best.
+    """Train one operator, and keep the weights that validate best.
 
     Ctrl-C leaves a checkpoint, from which --resume goes on.
     """
@@ -60,27 +98,29 @@ def command(
         tensorboard=tensorboard,
         workdir=workdir,
     )
-    if not is_rank_zero():
-        return
+    if is_rank_zero():
+        _show_validation(path)
+        show_forecast_command(path, workdir)
+
+
+def _show_validation(path: Path) -> None:
     run = dco_cli.inspect(path)
     say(f"The run {run['name']} is at {path}, with the weights of step {run['best_step']} of {run['steps']}.")
     say(f"Data: {run['origin']}")
     say(f"RMSE at {run['lead']} on {run['validation_windows']} validation windows (latitude-weighted, root last):\n")
-    rows = [(t["name"], t["units"], t["validation_rmse"], t["persistence_rmse"]) for t in run["targets"]]
+    rows = [(row["name"], row["units"], row["validation_rmse"], row["persistence_rmse"]) for row in run["targets"]]
     show_table(["channel", "units", "model", "persistence"], rows)
-    behind = [name for name, _, ours, theirs in rows if ours >= theirs]
-    say(
-        f"\nThe model does not beat persistence on {', '.join(behind)}."
-        if behind
-        else "\nThe model beats persistence on every target."
-    )
-    show_forecast_command(path, workdir)
+    if behind := [name for name, _, rmse, persistence_rmse in rows if rmse >= persistence_rmse]:
+        say(f"\nThe model does not beat persistence on {', '.join(behind)}.")
+    else:
+        say("\nThe model beats persistence on every target.")
 
 
 def show_forecast_command(run: Path, workdir: Path | None) -> None:
+    """Print a command that forecasts with the run from its example input, on a finer grid."""
     from dco_cli.runs import EXAMPLE_INPUT
     from dco_cli.storage.manifests import RunManifest
 
-    spacing = f"{RunManifest.load(run).data.grid.spacing_deg / 4:g}deg"
+    spacing = f"{RunManifest.load(run).data.grid.spacing_deg / _EXAMPLE_REFINEMENT:g}deg"
     words = ("forecast", run / EXAMPLE_INPUT, "--run", run.name, "--grid", spacing, "-o", "out.nc")
     say(f"Try a forecast with: {command_line(*words, workdir=workdir)}")
