@@ -15,6 +15,6 @@ def split_words(given: Words) -> list[str]:
     return re.findall(r"[^,\s]+", given if isinstance(given, str) else ",".join(map(str, given)))
 
 
-def as_text(cells: "pd.Series") -> "pd.Series":
+def escape_formulas(cells: "pd.Series") -> "pd.Series":
     """Mark the cells of a CSV that a spreadsheet would run as formulas, with a leading apostrophe."""
     return cells.str.replace(r"^(?=[=+\-@\t\r])", "'", regex=True)

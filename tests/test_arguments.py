@@ -133,7 +133,7 @@ def test_a_function_shows_its_own_parameters_and_can_be_pickled(name):
     assert pickle.loads(pickle.dumps(function)) is function
 
 
-@pytest.mark.parametrize("name", ["demo", "evaluate", "forecast", "inspect", "load", "plot", "reproduce", "train"])
+@pytest.mark.parametrize("name", sorted(set(dco_cli.__all__) - {"DcoError", "Model"}))
 def test_a_docstring_explains_each_argument_in_order(name):
     function = getattr(dco_cli, name)
     arguments = inspect.getdoc(function).partition("Args:")[2].partition("Returns:")[0]

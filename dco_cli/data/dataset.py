@@ -92,8 +92,6 @@ class DataSet:
 
     def period(self, split: Split) -> slice:
         """The positions of a period's times."""
-        if split not in PERIOD_NAMES:
-            raise DcoError(f"'{split}' is not a split. Choose one of {', '.join(PERIOD_NAMES)}.")
         dates = np.array([self.manifest.val_from, self.manifest.test_from], "datetime64[s]")
         edges = [0, *np.searchsorted(self.times, dates).tolist(), len(self.times)]
         index = list(PERIOD_NAMES).index(split)

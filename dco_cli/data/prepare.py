@@ -12,7 +12,7 @@ from dco_cli.data.selection import DataOptions, Selection, select
 from dco_cli.data.series import Overlap, Series, open_series
 from dco_cli.data.splits import boundaries
 from dco_cli.data.store import STORE
-from dco_cli.data.writer import THREADS, write_store
+from dco_cli.data.writer import THREADS, write_data_set
 from dco_cli.errors import DcoError
 from dco_cli.geometry.grid import SCALES_DEG
 from dco_cli.progress import log, track
@@ -47,10 +47,30 @@ def prepare(
     review: Callable[[Plan], None] = lambda plan: None,
     workdir: Location | None = None,
 ) -> Path:
-    """Make a data set from `files` or, with none, from ERA5 at `source`. Returns its folder.
+    """Make a data set from your files or from ERA5, and return its folder.
 
-    `review` sees the plan before any large work, and may raise to stop it. With `dry_run` nothing is
-    written. The other arguments are the options of `dco prepare`.
+    Args:
+        files: NetCDF, Zarr, GRIB or zip files, folders, globs, or xarray Datasets. With none, ERA5 is fetched.
+        scale: "small", "medium" or "large", or "native" for the files' own grid. Default: small, or native for a
+            region.
+        name: What to call the data set.
+        inputs: The channels that a model sees. Default: all in the files, or the paper's 54.
+        targets: The channels that it predicts. Default: all changing inputs, or the paper's 5.
+        step: The time between two states. Default: the files' own, or 3 hours.
+        val_from: The first time of the validation period.
+        test_from: The first time of the test period.
+        years: The years to keep, such as "2006-2018". Default for a source: 2016-2018.
+        source: "weatherbench1", "weatherbench2" or "cds". Default: the first.
+        url: A mirror or a local copy of the source. Default: `DCO_SOURCE_URL`.
+        member: Which member to read from an ensemble.
+        overlap: Which copy to take of a time that comes twice with different values.
+        rename: Channels' names for the files' variables, such as `{"H500": "z500"}`.
+        drop_nan: Leave out the times that have missing values.
+        overwrite: Replace a data set that has this name.
+        dry_run: Work out the plan, and write nothing.
+        cluster: The address of a Dask scheduler, whose workers share this machine's files.
+        review: Gets the plan before any large work, and may raise to stop it.
+        workdir: The work folder. Default: `DCO_WORKDIR`, or `./dco-work`.
     """
     if scale is not None and (scale := scale.strip().lower()) not in (*SCALES_DEG, "native"):
         raise DcoError(f"'{scale}' is not a scale. Choose one of {', '.join(SCALES_DEG)} or native.")
@@ -106,7 +126,7 @@ def prepare(
 def _build(path: Path, series: Series, chosen: Selection, drop_nan: bool, workers: Workers) -> None:
     val_from, test_from = chosen.split
     with staged(path) as folder, track("Preparing", len(chosen.times)) as advance:
-        written = write_store(
+        written = write_data_set(
             folder / STORE,
             series,
             chosen.names,

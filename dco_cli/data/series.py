@@ -174,8 +174,6 @@ def open_series(
 
     `label` stands for the files' own names in messages. `wanted` holds the channels that will be asked for by name.
     """
-    if overlap not in (None, "first", "last"):
-        raise DcoError(f"--overlap is 'first' or 'last', not '{overlap}'.")
     naming = Naming(parse_renames(rename), wanted)
     with tempfile.TemporaryDirectory(prefix="dco-") as scratch:
         series = Series(Path(scratch), overlap)

@@ -1,6 +1,6 @@
 """Writing a series to Zarr in blocks of time, several at once, so that memory does not grow with the years.
 
-`write_fields` is the writer. `write_store` adds what a data set needs: dropped times, moments and a hash.
+`write_fields` is the writer. `write_data_set` adds what a data set needs: dropped times, moments and a hash.
 """
 
 import hashlib
@@ -49,7 +49,7 @@ class WrittenStore:
     digest: str  # of the values and the times
 
 
-def write_store(
+def write_data_set(
     path: Path,
     series: Series,
     names: Sequence[str],

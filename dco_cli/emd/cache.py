@@ -5,11 +5,9 @@ units. `imfs.npy` is float16 (times, changing inputs, IMFs, rows, columns), of t
 """
 
 import math
-import operator
 from contextlib import closing, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
-from typing import get_args
 
 from filelock import FileLock
 
@@ -39,15 +37,17 @@ def features(
     cluster: str | None = None,
     workdir: Location | None = None,
 ) -> Path:
-    """Compute a data set's EMD features, unless they are there already. Returns their folder.
+    """Compute a data set's EMD features, unless they are there already, and return their folder.
 
-    Later runs take as many IMFs, unless there are none.
+    Args:
+        data: A data set's name or folder. Default: the newest.
+        imfs: How many IMFs of each field. Later runs take as many, unless this is 0.
+        engine: "fast" for the compiled kernel, or "pyemd" for PyEMD itself: the same IMFs, slowly.
+        cluster: The address of a Dask scheduler, whose workers share this machine's files.
+        workdir: The work folder. Default: `DCO_WORKDIR`, or `./dco-work`.
     """
-    imfs = operator.index(imfs)
     if not 0 <= imfs <= MAX_IMFS:
         raise DcoError(f"--imfs is from 0 to {MAX_IMFS}, not {imfs}.")
-    if engine not in get_args(Engine):
-        raise DcoError(f"--engine is 'fast' or 'pyemd', not '{engine}'.")
     data_set = DataSet.find(data, workdir)
     folder = _compute(data_set, imfs, engine, cluster)
     if imfs and chosen_imfs(data_set) != imfs:

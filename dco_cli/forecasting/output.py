@@ -20,7 +20,7 @@ from dco_cli.runs import Run
 from dco_cli.storage.disk import netcdf_writing
 from dco_cli.storage.staging import staged
 from dco_cli.storage.workspace import MANIFEST
-from dco_cli.text import as_text
+from dco_cli.text import escape_formulas
 
 _TIME_ENCODING = {"units": "hours since 1970-01-01", "calendar": "proleptic_gregorian", "dtype": "f8"}
 _LEAD_ENCODING = {"units": "hours", "dtype": "f8"}
@@ -128,11 +128,11 @@ def write_csv(parts: Iterable[xr.Dataset], file: TextIO) -> None:
     for index, part in enumerate(parts):
         table = part.to_dataframe(["time", "prediction_timedelta", "point"]).reset_index()
         table["lead_hours"] = table["prediction_timedelta"] / pd.Timedelta(hours=1)
-        table["name"] = as_text(table["name"])
+        table["name"] = escape_formulas(table["name"])
         place = [column for column in ("name", "latitude", "longitude", "elevation") if column in part.coords]
         columns = [*place, "time", "lead_hours", "valid_time", *part.data_vars]
         if "caveat" in part.attrs:
             table["caveat"] = part.attrs["caveat"]
             columns.append("caveat")
-        header = as_text(pd.Series(columns)).tolist() if index == 0 else False
+        header = escape_formulas(pd.Series(columns)).tolist() if index == 0 else False
         table[columns].to_csv(file, header=header, index=False, date_format="%Y-%m-%dT%H:%M", lineterminator="\n")

@@ -1,7 +1,8 @@
 """The one autoregressive loop, for training, validation, scores and forecasts."""
 
+import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager
 
 import torch
 from torch import Tensor
@@ -10,6 +11,8 @@ from dco_cli.models.batch import Batch, StepInputs
 from dco_cli.models.forecaster import Forecaster
 from dco_cli.models.query_points import QueryPoints
 from dco_cli.models.schedule import DIRECT, Pass
+
+_CUDNN_FLAGS_LOCK = threading.RLock()  # the flags are the whole process's, so threads take turns with them
 
 
 def rollout(
@@ -72,6 +75,8 @@ def _fold_members(tensor: Tensor) -> Tensor:
 @contextmanager
 def inference(device: torch.device) -> Iterator[None]:
     """For rollouts that are not learned from: no gradients, and full float32 on a GPU too."""
-    full_precision = torch.backends.cudnn.flags(enabled=True, allow_tf32=False)
-    with torch.no_grad(), full_precision if device.type == "cuda" else nullcontext():
+    with torch.no_grad(), ExitStack() as on_gpu:
+        if device.type == "cuda":
+            on_gpu.enter_context(_CUDNN_FLAGS_LOCK)
+            on_gpu.enter_context(torch.backends.cudnn.flags(enabled=True, allow_tf32=False))
         yield

@@ -18,7 +18,7 @@ from dco_cli.study.plan import TRIALS
 from dco_cli.study.results import STILL_IMPROVING
 from dco_cli.study.study import Study
 from dco_cli.study.tables import QUOTED, measured, quoted
-from dco_cli.text import as_text
+from dco_cli.text import escape_formulas
 
 _STYLE = """
 body { font: 14px/1.45 system-ui, sans-serif; max-width: 80rem; margin: 2rem auto; padding: 0 1rem; color: #1b1b1b }
@@ -42,7 +42,7 @@ def write_report(study: Study) -> Path:
     ours, theirs = measured(study), quoted(study)
     table = pd.concat([ours, theirs], ignore_index=True)
     for column in {"data", "channel", "units"} & set(table):
-        table[column] = as_text(table[column].fillna("").astype(str))
+        table[column] = escape_formulas(table[column].fillna("").astype(str))
     with staged(study.folder / "results.csv") as aside:
         table.to_csv(aside, index=False, float_format="%.6g", encoding="utf-8")
     page = "\n".join(_page(study, ours, theirs))

@@ -51,7 +51,7 @@ def test_it_trains_with_its_own_keys_and_is_scored_forecast_and_studied(installe
 
 
 def test_another_operators_key_is_refused(installed):
-    with pytest.raises(DcoError, match=r"config of Local has unknown key model.width \(known: .*hidden"):
+    with pytest.raises(DcoError, match=r"config of Local has unknown key model.width, model.depth \(known: .*hidden"):
         train(model="local")
 
 
