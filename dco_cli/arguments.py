@@ -62,7 +62,7 @@ _LENIENT: dict[Any, Any] = {
     datetime: Annotated[Any, AfterValidator(_reads_as_a_date)],
 }
 # What these parameters take beside the text that their annotations ask for.
-_ALSO_TAKEN: dict[str, Any] = {"years": int, "cluster": _DaskCluster, "device": _TorchDevice}
+_ALSO_TAKEN: dict[str, Any] = {"cluster": _DaskCluster, "device": _TorchDevice}
 
 # What messages call a type, where that is not its own name.
 _NOUNS: dict[Any, str] = {

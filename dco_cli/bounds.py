@@ -15,7 +15,9 @@ UNBOUNDED: Interval = (-math.inf, math.inf)
 _NOT_NEGATIVE: Interval = (0, math.inf)
 
 # These are signed, whatever they are of.
-_SIGNED = re.compile(r"anom|tendency|change|differen|diverg|increment|\bbias|error|residual|standardi[sz]ed|\blog")
+_SIGNED = re.compile(
+    r"anom|departure|tendency|change|differen|diverg|increment|\bbias|error|residual|standardi[sz]ed|\blog|\bssta\b"
+)
 _LEVEL_SUFFIX = r"(_?\d+(m|hpa|hr?)?)?"  # as in cc500, ws_80m and total_precipitation_6hr
 
 
@@ -74,7 +76,7 @@ _KINDS = [
         "sst tos analysed_sst sea_surface_temperature skt d2m 2d",
         r"sea_surface_(\w+_)?temperature|(surface|dew_point|sea_water|soil)_temperature",
         UNBOUNDED,
-        {"K": (100, 400)},
+        {"K": (0, 400)},  # land is often filled with 0
     ),
 ]
 

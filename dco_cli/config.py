@@ -1,6 +1,7 @@
 """The keys of a config file: as the user gives them, and as a run stores them once each has its value.
 
-No default is here. `training/defaults.py` has those of all models, and each operator's config class has its own.
+No default is here. `training/defaults.py` has those of all models, and each operator has its own: in its config class
+or, where they depend on the data, in its `defaults`.
 """
 
 from collections import defaultdict

@@ -30,7 +30,8 @@ _LEVELS_HPA = (50, 70, *range(100, 1001, 25))
 # of names, a pattern of units without their spaces, powers and slashes, and the upper bound. The lower one is 0.
 _BOUNDED = [
     (
-        r"tp|cp|lsp|sf|pr|prc|precip(itation)?|rain(fall)?|apcp|prate|tprate|mtpr|total_precipitation(_\d+hr)?",
+        r"tp|cp|lsp|sf|pr|prc|prsn|precip(itation)?|rain(fall|n?c)?|apcp|tot_prec|t?prate|mtpr"
+        r"|total_precipitation(_\d+hr)?",
         r"(mm?|kgm-?2)((s|h|hr|d|day)(-1)?)?",
         None,
     ),
@@ -38,8 +39,11 @@ _BOUNDED = [
     (r"[tlmh]cc|cc\d+|clt|tcdc|total_cloud_cover|siconc|sic|ci|icec", r"%|percent", 100),
     (r"(si|ws|fg)\d*|wspd|wind_?speed\d*|10m_wind_speed|sfcwind|i10fg|gust", r"ms(-1)?|knots?|kmh(-1)?", None),
     (r"(q|r|rh|hur|hus)_\w+|sh2|r2|huss|hurs", r"k?gkg(-1)?|%|1", None),
-    (r"tcwv|tcw|pwat|prw|sd|swh|blh|cape", r"kgm-?2|m|Jkg(-1)?", None),
+    (r"tcwv|tcw|pwat|prw|sd|snod|swh|blh|hpbl|pblh|vis|cape", r"kgm-?2|m|Jkg(-1)?", None),
+    (r"ssrd|rsds|dswrf", r"[JW]m-?2", None),
 ]
+# A quantity that is never negative has a mean of at least this many standard deviations. An anomaly's is about zero.
+_LEAST_MEAN_DEVIATIONS = 0.02
 # It kept no extremes either, so they are taken to lie this many standard deviations from the mean.
 _EXTREME_DEVIATIONS = 8
 
@@ -93,8 +97,8 @@ def _run_1_to_2(run: Json) -> Json:
 
 def _task(run: Json) -> Json:
     data, truth = run["data"], run["truth"]
-    channels = [_channel_spec(channel, _role(channel["name"], data)) for channel in data["changing"]]
-    channels += [_channel_spec(channel, "static") for channel in data["static"]]
+    channels = [_channel_spec(channel, _role(channel["name"], data), data) for channel in data["changing"]]
+    channels += [_channel_spec(channel, "static", data) for channel in data["static"]]
     downscaling = None
     if truth:
         static = [channel["name"] for channel in truth["static"] if channel["name"] != "lat2d"]
@@ -180,10 +184,10 @@ def _is_among(name: str, names_aloft: str, flat_names: str) -> bool:
     return bool(match and match[1] in names_aloft.split() and (match[3] or float(match[2]) in _LEVELS_HPA))
 
 
-def _channel_spec(channel: Json, role: str) -> Json:
+def _channel_spec(channel: Json, role: str, data: Json) -> Json:
     name, standard_name = channel["name"], channel["standard_name"]
     component = {"eastward_wind": "eastward", "northward_wind": "northward"}.get(standard_name)
-    lower_bound, upper_bound = _bounds(channel)
+    lower_bound, upper_bound = _bounds(channel, data["moments"][name])
     return {
         "name": name,
         "role": role,
@@ -196,14 +200,20 @@ def _channel_spec(channel: Json, role: str) -> Json:
     }
 
 
-def _bounds(channel: Json) -> tuple[float | None, float | None]:
+def _bounds(channel: Json, moments: Json) -> tuple[float | None, float | None]:
+    """Those of the channel's name and units, as far as its training mean and deviation bear them out."""
     if channel["standard_name"] in ("specific_humidity", "relative_humidity"):
         return 0, None
-    units = re.sub(r"[ */^]", "", channel["units"])
-    is_signed = re.search("anom|tendency|change|differen", channel["long_name"].lower())
+    name, units = channel["name"].lower(), re.sub(r"[ */^]", "", channel["units"])
+    mean, std = moments["mean"], moments["std"]
+    says_signed = re.search("anom|tendency|change|differen|departure|log", f"{name} {channel['long_name'].lower()}")
+    if says_signed or mean < _LEAST_MEAN_DEVIATIONS * std:
+        return None, None
     for names, unit_pattern, upper_bound in _BOUNDED:
-        if re.fullmatch(names, channel["name"].lower()) and re.fullmatch(unit_pattern, units) and not is_signed:
-            return 0, upper_bound
+        if re.fullmatch(names, name) and re.fullmatch(unit_pattern, units):
+            # Values from 0 to the bound vary most when all lie at its two ends. The factor allows for packing.
+            fits = upper_bound and mean <= upper_bound and std**2 <= 1.1 * mean * (upper_bound - mean)
+            return 0, upper_bound if fits else None
     return None, None
 
 

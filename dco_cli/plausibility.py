@@ -5,13 +5,13 @@ from datetime import timedelta
 import numpy as np
 from numpy.typing import ArrayLike
 
-from dco_cli.bounds import possible_values
+from dco_cli.bounds import UNBOUNDED, possible_values
 from dco_cli.errors import DcoError
 from dco_cli.geometry.grid import Grid
 from dco_cli.seasons import SEASON_REACH_DAYS, day_of_year, format_season, is_unseen
 from dco_cli.storage.manifests import RunManifest
 from dco_cli.times import format_duration, format_span, format_time
-from dco_cli.variables import Channel
+from dco_cli.variables import Channel, quantity_of
 
 # A forecast may pass an extreme by this share of the extreme's own distance from the mean, or by this many
 # standard deviations if that is more.
@@ -128,7 +128,9 @@ class PlausibleRange:
             least_margin = (_ROLLOUT_MARGIN_STD if is_rollout else _DIRECT_MARGIN_STD) * moments.scale
             low = lowest - np.maximum(_FORECAST_MARGIN * (moments.mean - lowest), least_margin)
             high = highest + np.maximum(_FORECAST_MARGIN * (highest - moments.mean), least_margin)
-            self._low[:, index], self._high[:, index] = np.clip([low, high], *possible_values(channel))
+            # Only a known variable's limits are sure. Any other may be a namesake, or have its land filled in.
+            limits = possible_values(channel) if quantity_of(channel) else UNBOUNDED
+            self._low[:, index], self._high[:, index] = np.clip([low, high], *limits)
 
     def require_within(self, state: np.ndarray, lead: timedelta) -> None:
         """Refuse a forecast outside the range. `state` is (initial times, targets, points), on the run's own grid."""

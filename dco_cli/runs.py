@@ -46,7 +46,7 @@ class Run:
             raise DcoError(f"The run at {path} is not finished. Go on with `dco train --resume`.")
         self.best = self.manifest.best
         self.task = self.manifest.spec.task
-        self.model = _load_model(path, self.manifest.spec).to(choose_device(device)).eval()
+        self.forecaster = _load_model(path, self.manifest.spec).to(choose_device(device)).eval()
 
     @classmethod
     def find(cls, name: Location | None = None, workdir: Location | None = None, device: str = "auto") -> Self:
@@ -77,11 +77,11 @@ class Run:
         """Every point of a grid, row by row."""
         if grid == self.task.grid and not self.task.downscaling:
             return self._state_points
-        return self.model.points(*grid.points())
+        return self.forecaster.points(*grid.points())
 
     @cached_property
     def _state_points(self) -> QueryPoints:
-        return self.model.state_points()
+        return self.forecaster.state_points()
 
     def input_times(self, initial_times: np.ndarray) -> np.ndarray:
         """The times of the states that forecasts from these need, in ascending order."""
@@ -98,13 +98,19 @@ class Run:
         times, schedule = self.input_times(initial_times), self.plan(leads)
         current = np.searchsorted(times, initial_times)
         previous = np.searchsorted(times, initial_times - np.timedelta64(self.task.step, "s"))
-        lead_s = torch.tensor([lead.total_seconds() for lead in leads], dtype=torch.float64, device=self.model.device)
+        lead_s = torch.tensor(
+            [lead.total_seconds() for lead in leads], dtype=torch.float64, device=self.forecaster.device
+        )
         is_rollout = any(forward_pass.start for forward_pass in schedule)
         parts = []
-        with inference(self.model.device):
+        with inference(self.forecaster.device):
             time_s = torch.from_numpy(times.astype(np.int64).astype(float))
-            states = self.model.state(torch.from_numpy(fields).to(self.model.device), time_s.to(self.model.device))
-            for block in blocks(len(initial_times), max(1, points_at_once(self.model.device) // self.task.grid.size)):
+            states = self.forecaster.state(
+                torch.from_numpy(fields).to(self.forecaster.device), time_s.to(self.forecaster.device)
+            )
+            for block in blocks(
+                len(initial_times), max(1, points_at_once(self.forecaster.device) // self.task.grid.size)
+            ):
                 initial = _one_member(states, current[block])
                 batch = Batch(_one_member(states, previous[block]), initial, initial.time_s + lead_s)
                 plausible = PlausibleRange(
@@ -119,7 +125,7 @@ class Run:
         def check(forward_pass: Pass, state: torch.Tensor) -> None:
             plausible.require_within(state.cpu().numpy(), self.task.step * (forward_pass.end or 0))
 
-        predictions = rollout(self.model, batch, points, schedule, state_points=self._state_points, check=check)
+        predictions = rollout(self.forecaster, batch, points, schedule, state_points=self._state_points, check=check)
         if not torch.isfinite(torch.stack(predictions.aminmax())).all():
             raise DcoError(f"The run {self.name} gave values that are not finite. Check the input, or train again.")
         return predictions[:, 0].cpu().numpy()

@@ -99,7 +99,7 @@ def format_span(times: np.ndarray) -> str:
     return f"{format_time(times[0])} to {format_time(times[-1])}" if len(times) else "no times"
 
 
-def parse_years(text: str) -> range:
+def parse_years(text: str | int) -> range:
     """Read `2018` or `2006-2018`, both ends included."""
     match = re.fullmatch(r"(\d{4})(?:\s*[-\u2013/:]\s*(\d{4}))?", str(text).strip())
     years = range(int(match[1]), int(match[2] or match[1]) + 1) if match else range(0)

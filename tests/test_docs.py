@@ -165,8 +165,8 @@ def test_the_tutorial_runs_and_prints_what_it_shows_but_for_the_numbers(dco, two
     run = Run.find("first")
     assert f"{run.manifest.parameters:,} parameters" in page
     sizes_shown = {axis: size for axis, _, size in table("model.md", "One forward pass")}
-    assert sizes_shown["M"] == str(run.model.operator.sizes.maps)
-    assert listed("formats.md", "Tensor names") >= {name.split(".")[0] + "." for name in run.model.state_dict()}
+    assert sizes_shown["M"] == str(run.forecaster.operator.sizes.maps)
+    assert listed("formats.md", "Tensor names") >= {name.split(".")[0] + "." for name in run.forecaster.state_dict()}
 
 
 def code_of(page):
@@ -185,7 +185,7 @@ def test_the_model_shown_is_the_examples_and_can_be_registered(on_stage):
     page = PAGES["own-model.md"]
     assert blocks(page, "python")[0] in (OWN_MODEL / "local_operator.py").read_text()
     assert blocks(page, "toml")[-1] in (OWN_MODEL / "pyproject.toml").read_text()
-    assert Run(code_of("own-model.md")["run"]).model.operator.config.hidden == 64
+    assert Run(code_of("own-model.md")["run"]).forecaster.operator.config.hidden == 64
 
 
 def test_no_other_page_has_python_that_goes_unrun():

@@ -49,7 +49,7 @@ def _deepxde(steps: Steps) -> Timing:
     branch = torch.cat(features, 1).flatten(1).numpy()
     trunk = model.operator.place(model.queries(*samples.data.grid.points())).numpy()
     truth = (
-        ((batch.truth.targets[:, 0] - normalisation.target_mean) / normalisation.output_scales).transpose(1, 2).numpy()
+        ((batch.targets.values[:, 0] - normalisation.target_mean) / normalisation.output_scales).transpose(1, 2).numpy()
     )
     layers = model.operator.branches[0].layers, model.operator.trunk
     widths = [[held[0].in_features, *(layer.out_features for layer in held[::2])] for held in layers]

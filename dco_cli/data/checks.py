@@ -1,10 +1,11 @@
 """What values must satisfy before they count as weather."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
-from dco_cli.bounds import UNBOUNDED, Interval, possible_values
+from dco_cli.bounds import Interval, bounds, possible_values
 from dco_cli.data.canonical import Piece
 from dco_cli.data.fills import fill_values, sentinels
 from dco_cli.data.naming import units_of
@@ -36,8 +37,8 @@ def masked(values: np.ndarray, piece: Piece, channels: Sequence[Channel]) -> tup
         fields = values[:, index]
         low, high = float(fields.min()), float(fields.max())
         missing = fill_values(fields, low, high, piece.array)
-        if missing is None and possible_values(channel) == UNBOUNDED:
-            missing = sentinels(fields, low, high)
+        if missing is None and not quantity_of(channel):  # a known variable's limits catch such numbers
+            missing = sentinels(fields, low, high, is_never_negative=bounds(channel)[0] == 0)
         if missing is not None:
             values = values.astype(np.result_type(values, np.float32))  # a copy: they may be the caller's own
             values[:, index][missing] = np.nan
@@ -56,12 +57,19 @@ def require_possible(low: float, high: float, piece: Piece, channel: Channel) ->
     found = f"{channel.name} in {piece.label} runs from {low:.6g} to {high:.6g}"
     if quantity and quantity.name == "r" and not units and 0 < high <= _LARGEST_FRACTION:
         raise DcoError(f"{found} and has no units, so it may be a fraction. Give it the units '1' or '%'.")
-    least, most = possible_values(channel)
+    # `channel` may be a run's. If the file's own variable says that it is an anomaly, the file has the say.
+    in_file = next(own for own in piece.channels if own.name == channel.name)
+    least, most = possible_values(channel if quantity else replace(channel, long_name=in_file.long_name))
     if low < least or high > most:
         told = f"its units, '{units}'" if units else "it has no units attribute"
         raise DcoError(
             f"{found} {channel.units}, outside the possible {least:.6g} to {most:.6g}. Check its values and {told}. "
             "A number that stands for no value must be declared as the _FillValue."
+            + (
+                ""
+                if quantity
+                else " If it is an anomaly, say so in its long_name. If it is another variable, --rename it."
+            )
         )
 
 

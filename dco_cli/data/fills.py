@@ -9,8 +9,9 @@ _INT16_FILL = -32767
 _FLOAT32_ROUNDING = 1e-6  # as a share of the value
 # What people write for a missing value, and do not always declare.
 _SENTINELS = np.array(
-    [-99.9, -99.99, -999, -999.9, -9999, -9999.9, -99999, -32767, -32768, 9999, 99999, 9.999e20], "f4"
+    [-9.99, -99.9, -99.99, -999, -999.9, -9999, -9999.9, -99999, -32767, -32768, 9999, 99999, 9.999e20], "f4"
 )
+_SENTINEL_FACTOR = 5  # a positive one is at least so many times any true value
 
 
 def fill_values(fields: np.ndarray, low: float, high: float, variable: xr.Variable) -> np.ndarray | None:
@@ -34,17 +35,23 @@ def fill_values(fields: np.ndarray, low: float, high: float, variable: xr.Variab
     return missing | is_blank_time
 
 
-def sentinels(fields: np.ndarray, low: float, high: float) -> np.ndarray | None:
-    """Where a number such as -999 stands for no value, in a variable whose possible values are unknown. Or None.
+def sentinels(fields: np.ndarray, low: float, high: float, is_never_negative: bool) -> np.ndarray | None:
+    """Where a number such as -999 stands for no value, though nothing declares it. Or None.
 
-    It must be an extreme of the fields, and further from all other values than they are from each other.
+    It must be an extreme of the fields, and lie far from all their other values. A positive one must lie further, as
+    it may be a true cap: a visibility is reported as 9999 m at most.
     """
     for extreme in (low, high):
-        if np.float32(extreme) in _SENTINELS:
-            is_sentinel = fields == extreme
-            others = fields[~is_sentinel].astype(float)
-            if not others.size or np.abs(others - extreme).min() > np.ptp(others):
-                return is_sentinel
+        if np.float32(extreme) not in _SENTINELS:
+            continue
+        is_sentinel = fields == extreme
+        others = fields[~is_sentinel].astype(float)
+        if extreme < 0:
+            is_far = is_never_negative or not others.size or others.min() - extreme > np.ptp(others)
+        else:
+            is_far = others.size > 0 and extreme > _SENTINEL_FACTOR * np.abs(others).max()
+        if is_far:
+            return is_sentinel
     return None
 
 

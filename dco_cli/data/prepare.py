@@ -34,7 +34,7 @@ def prepare(
     step: Duration | None = None,
     val_from: str | datetime | None = None,
     test_from: str | datetime | None = None,
-    years: str | None = None,
+    years: str | int | None = None,
     source: str | None = None,
     url: str | None = None,
     member: str | int | None = None,

@@ -16,7 +16,7 @@ _CORRELATED_DAYS = 2  # for about so long, one forecast's error is like the next
 _NORMAL_QUANTILE = 1.96  # at 97.5%
 
 
-def block_length(count: int, per_day: float) -> int:
+def forecasts_per_block(count: int, per_day: float) -> int:
     """How many of `count` consecutive forecasts to draw together, so that their correlation is kept.
 
     A block spans two days, or the usual cube root of the count if that is more, as far as five blocks are left.
@@ -32,7 +32,7 @@ def rmse_difference(squares: np.ndarray, reference: np.ndarray, per_day: float) 
     circular blocks of consecutive forecasts. Fewer than five forecasts give no interval.
     """
     count = len(squares)
-    length = block_length(count, per_day)
+    length = forecasts_per_block(count, per_day)
     both = np.stack([squares, reference], 1)
     rmse, reference_rmse = np.sqrt(both.mean(0))
     difference = rmse - reference_rmse

@@ -72,7 +72,7 @@ class Model:
     @property
     def device(self) -> str:
         """Where its weights are, such as "cpu" or "cuda:0"."""
-        return str(self._run.model.device)
+        return str(self._run.forecaster.device)
 
     @overload
     def forecast(
@@ -182,4 +182,4 @@ def load(run: Location | None = None, *, device: str = "auto", workdir: Location
 def _query_points(run: Run, where: Destination) -> QueryPoints:
     if isinstance(where.places, Grid):
         return run.points_on(where.places)
-    return run.model.points(where.lat_deg, where.lon_deg, where.elevation_m)
+    return run.forecaster.points(where.lat_deg, where.lon_deg, where.elevation_m)

@@ -22,19 +22,19 @@ class State(NamedTuple):
         return State(*(function(tensor) for tensor in self))
 
 
-class Truth(NamedTuple):
+class Targets(NamedTuple):
     """What predictions are held against."""
 
-    targets: Tensor  # (batch, lead, target channel, point), in physical units
+    values: Tensor  # (batch, lead, target channel, point), in physical units
     weights: Tensor  # (point,): each point's share of the area, with a mean of 1
 
-    def at(self, points: Tensor) -> "Truth":
-        """The truth at some of its points, given by their indexes."""
-        return Truth(self.targets[..., points], self.weights[points])
+    def at(self, points: Tensor) -> "Targets":
+        """The targets at some of their points, given by their indexes."""
+        return Targets(self.values[..., points], self.weights[points])
 
 
 class Batch(NamedTuple):
-    """Initial states, the times to forecast, and in training the truth at those times.
+    """Initial states, the times to forecast, and in training the targets at those times.
 
     Predictions from it are (batch, member, lead, target channel, point).
     """
@@ -42,7 +42,7 @@ class Batch(NamedTuple):
     previous: State  # one step before the initial time or, under time reversal, one step after it
     current: State
     valid_time_s: Tensor  # (batch, lead)
-    truth: Truth | None = None
+    targets: Targets | None = None
 
     @property
     def lead_s(self) -> Tensor:
@@ -51,12 +51,12 @@ class Batch(NamedTuple):
 
     def tensors(self) -> list[Tensor]:
         """All of its tensors, always in the same order."""
-        return [*self.previous, *self.current, self.valid_time_s, *(self.truth or ())]
+        return [*self.previous, *self.current, self.valid_time_s, *(self.targets or ())]
 
     def map(self, function: Callable[[Tensor], Tensor]) -> "Batch":
         """The batch with `function` applied to each of its tensors."""
-        truth = self.truth and Truth(*(function(tensor) for tensor in self.truth))
-        return Batch(self.previous.map(function), self.current.map(function), function(self.valid_time_s), truth)
+        targets = self.targets and Targets(*(function(tensor) for tensor in self.targets))
+        return Batch(self.previous.map(function), self.current.map(function), function(self.valid_time_s), targets)
 
 
 class StepInputs(NamedTuple):

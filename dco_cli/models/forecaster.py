@@ -87,7 +87,10 @@ class Forecaster(nn.Module):
         return self.lower_bounds.device
 
     def state(self, fields: Tensor, time_s: Tensor) -> State:
-        """A state from physical (..., input channel, row, column). Its IMFs are sifted on the CPU, with no gradient."""
+        """A state from physical (..., input channel, row, column). Its IMFs are sifted on the CPU, with no gradient.
+
+        Training reads the same IMFs of its input states from the feature cache.
+        """
         if not self.spec.imfs:
             return State(fields, fields.new_empty(*fields.shape[:-2], 0, *fields.shape[-2:]), time_s)
         standardised = self.normalisation.standardise(fields.detach()).cpu().numpy()

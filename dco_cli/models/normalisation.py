@@ -16,7 +16,7 @@ class Normalisation(nn.Module):
     high_pass_scale: Tensor  # the typical departure from the local mean
 
     target_mean: Tensor  # (target, 1)
-    output_scales: Tensor  # (lead, target, 1): the typical size of what the operator predicts
+    output_scales: Tensor  # (lead, target, 1): the typical size of what is predicted, and the loss's unit
     leads_s: Tensor
 
     def __init__(self, task: Task) -> None:

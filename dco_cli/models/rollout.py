@@ -11,6 +11,7 @@ from dco_cli.models.batch import Batch, StepInputs
 from dco_cli.models.forecaster import Forecaster
 from dco_cli.models.query_points import QueryPoints
 from dco_cli.models.schedule import DIRECT, Pass
+from dco_cli.spec import Task
 
 _CUDNN_FLAGS_LOCK = threading.RLock()  # the flags are the whole process's, so threads take turns with them
 
@@ -49,23 +50,30 @@ def rollout(
         start, end, lead_index = forward_pass
         time_s = valid_time_s[:, lead_index] if end is None else current.time_s + end * step_s
 
-        places = [] if lead_index is None or points is state_points else [points]
-        places += [state_points] if state_points else []
-        forecasts = model(StepInputs(states[start - 1], states[start], time_s), places, flip)
+        inputs = StepInputs(states[start - 1], states[start], time_s)
+        if state_points is None:
+            (at_points,) = model(inputs, [points], flip)
+        else:
+            is_asked_elsewhere = lead_index is not None and points is not state_points
+            on_grid, *elsewhere = model(inputs, [state_points, points] if is_asked_elsewhere else [state_points], flip)
+            at_points = elsewhere[0] if is_asked_elsewhere else on_grid
+            check(forward_pass, on_grid)
+            if end in last_read_by:
+                states[end] = model.state(_input_fields(on_grid, task), time_s)
 
-        if state_points:
-            check(forward_pass, forecasts[-1])
         if len(schedule) == 1:
-            predictions = forecasts[0][:, None]  # with no copy
+            predictions = at_points[:, None]  # with no copy
         elif lead_index is not None:
-            predictions[:, lead_index] = forecasts[0]
-        if end in last_read_by:
-            input_columns = [task.target_names.index(channel.name) for channel in task.inputs]
-            fields = forecasts[-1][:, input_columns].unflatten(2, task.grid.shape)
-            states[end] = model.state(fields, time_s)
+            predictions[:, lead_index] = at_points
         states = {time: state for time, state in states.items() if last_read_by.get(time, index) > index}
 
     return predictions.unflatten(0, (batch_size, members))
+
+
+def _input_fields(forecast: Tensor, task: Task) -> Tensor:
+    """A forecast on the model's grid, (sample, target, point), as a state's (sample, input channel, row, column)."""
+    columns = [task.target_names.index(channel.name) for channel in task.inputs]
+    return forecast[:, columns].unflatten(2, task.grid.shape)
 
 
 def _fold_members(tensor: Tensor) -> Tensor:

@@ -123,6 +123,8 @@ class DataManifest(Manifest):
             raise ValueError("the channels' names must differ, and be plain words")
         if not (self.changing_inputs and self.targets and set(self.targets) <= set(self.changing_names)):
             raise ValueError("the inputs and the targets must be among the changing channels")
+        if self.changing_names[: len(self.changing_inputs)] != self.changing_inputs:
+            raise ValueError("the inputs must come first among the changing channels")
         if not set(names) <= set(self.moments):
             raise ValueError("each channel must have its moments")
         if min(self.grid.shape) < 2:

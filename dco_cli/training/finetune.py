@@ -13,7 +13,10 @@ _REGULARISATION = {"dropout", "mirror"}  # these are left to suit the new data
 
 
 def with_parents_network(options: Options, parent: RunManifest, parent_name: str) -> Options:
-    """The options, with the `[model]` of the run that this one starts from. Choosing another is an error."""
+    """The options, with the `[model]` of the run that this one starts from. Choosing another is an error.
+
+    The new run's spec is then resolved for its own data, so its input features may be others than the parent's.
+    """
     network = parent.config.model.model_dump(exclude=_REGULARISATION)
     if changes := differences(options.model.model_dump(exclude=_REGULARISATION), network):
         raise DcoError(f"The run {parent_name} has {'; '.join(changes)}. A run that starts from it keeps its network.")

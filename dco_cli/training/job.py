@@ -26,7 +26,7 @@ from dco_cli.training.distributed import Processes
 from dco_cli.training.finetune import copy_weights
 from dco_cli.training.history import open_logs
 from dco_cli.training.loop import TrainingLoop
-from dco_cli.training.memory import require_memory
+from dco_cli.training.memory import require_step_memory
 from dco_cli.training.samples import Samples
 from dco_cli.training.statistics import fit_statistics
 
@@ -48,7 +48,7 @@ def new_state(run: RunManifest, training: Samples, device: torch.device, parent:
     with seeded(config.seed):
         model = Forecaster(run.spec, mixed_precision)
     if parent:
-        copy_weights(model, Run(parent, "cpu").model, parent.name)
+        copy_weights(model, Run(parent, "cpu").forecaster, parent.name)
     fit_statistics(model, training)
     return TrainingState(model.to(device), config)
 
@@ -76,7 +76,7 @@ class TrainingJob:
         require_room(self.folder, 2 * checkpoint_bytes(self.manifest.parameters), "Checkpointing this model")
         state = new_state(self.manifest, training, processes.device, self.parent)
         if processes.device.type == "cpu":  # a GPU refuses at once what it cannot hold
-            require_memory(state.model, training, batch_size // processes.count)
+            require_step_memory(state.model, training, batch_size // processes.count)
 
         if self.resume:
             self._resume(state)

@@ -17,7 +17,7 @@ from dco_cli.training.samples import Samples
 _COPIES = 3  # of each weight, held all through a step: its EMA, the best of those, and at least one moment
 
 
-def require_memory(model: Forecaster, samples: Samples, batch_size: int) -> None:
+def require_step_memory(model: Forecaster, samples: Samples, batch_size: int) -> None:
     """Refuse a step that cannot fit. The figure is a lower bound, so that nothing that could run is refused."""
     first_sample = _kept_bytes(model, samples, 1)
     each_further = _kept_bytes(model, samples, 2) - first_sample if batch_size > 1 else 0

@@ -1,5 +1,6 @@
 """What the user chose: a config file, under the options of the command."""
 
+import re
 import tomllib
 from collections.abc import Mapping
 from typing import Any
@@ -38,7 +39,10 @@ def with_command_options(
 ) -> Options:
     """The command's options win over the config's. A budget on the command replaces the config's whole budget."""
     typed = {"model": {"name": model, "preset": preset}, "training": {"steps": steps, "minutes": minutes, "seed": seed}}
-    command = checked(Options, typed, "The command")
+    try:
+        command = checked(Options, typed, "The command")
+    except DcoError as error:  # it names each option as the config's key
+        raise DcoError(re.sub(r"\b(?:model|training)\.(\w+) = ", r"--\1 ", str(error))) from None
     training = options.training
     if steps is not None or minutes is not None:
         training = training.model_copy(update={"steps": None, "minutes": None})
@@ -52,9 +56,11 @@ def differences(chosen: Mapping[str, Any], stored: Mapping[str, Any]) -> list[st
     """In words, each chosen setting that a stored run has another value of. None is no choice."""
     found = []
     for key, value in chosen.items():
-        as_stored = value.strip().lower() if isinstance(value, str) else value
-        if value is not None and key not in stored:
+        if value is None:
+            continue
+        if key not in stored:
             found.append(f"no key {key}")
-        elif value is not None and stored[key] not in (value, as_stored):
+        # An operator's own keys are not parsed yet, so "8" stands for 8, and "Global" for "global".
+        elif stored[key] != value and str(stored[key]).lower() != str(value).strip().lower():
             found.append(f"{key} = {stored[key]}, not {value}")
     return found

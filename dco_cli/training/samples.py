@@ -15,7 +15,7 @@ from dco_cli.data.windows import Windows, find_windows, spread
 from dco_cli.emd.cache import open_cache
 from dco_cli.evaluation.sums import area_weights
 from dco_cli.geometry.blocks import block_length, blocks
-from dco_cli.models.batch import Batch, State, Truth
+from dco_cli.models.batch import Batch, State, Targets
 
 _GPU_SHARE = 0.6  # of a GPU's free memory; the rest is for the model
 
@@ -79,8 +79,11 @@ class Samples:
 
     def _read(self, input_positions: np.ndarray, target_positions: np.ndarray) -> _Tensors:
         fields = self.states(input_positions)[..., : self._input_count, :, :]
-        imfs = self._imfs.read(input_positions) if self._imf_count else fields[..., None, :, :]
-        arrays = fields, imfs[..., : self._imf_count, :, :], self.true_targets(target_positions)
+        if self._imf_count:  # the cache may hold more
+            imfs = self._imfs.read(input_positions)[..., : self._imf_count, :, :]
+        else:
+            imfs = np.empty((*fields.shape[:-2], 0, *fields.shape[-2:]), np.float16)
+        arrays = fields, imfs, self.true_targets(target_positions)
         return _Tensors(*map(torch.from_numpy, arrays))
 
     def keep_on(self, device: torch.device) -> bool:
@@ -119,7 +122,7 @@ class Samples:
             previous=State(previous_fields, previous_imfs, previous_time_s),
             current=State(current_fields, current_imfs, current_time_s),
             valid_time_s=valid_time_s,
-            truth=Truth(targets.flatten(2)[:, None], _sent(self._weights, device)),
+            targets=Targets(targets.flatten(2)[:, None], _sent(self._weights, device)),
         )
 
 

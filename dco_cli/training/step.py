@@ -37,14 +37,14 @@ class Objective(nn.Module):
 
     def forward(self, batch: Batch, flip: Tensor | None) -> Tensor:
         """Of a much finer truth, each step takes some points at random."""
-        assert batch.truth is not None
-        queries, truth = self._queries, batch.truth
+        assert batch.targets is not None
+        queries, targets = self._queries, batch.targets
         most_points = _FINE_QUERIES * self.model.task.grid.size
-        if len(truth.weights) > most_points:
-            chosen = torch.randint(len(truth.weights), (most_points,), device=self.model.device)
-            queries, truth = queries.take(chosen), truth.at(chosen)
+        if len(targets.weights) > most_points:
+            chosen = torch.randint(len(targets.weights), (most_points,), device=self.model.device)
+            queries, targets = queries.take(chosen), targets.at(chosen)
         predictions = rollout(self.model, batch, QueryPoints.of(queries), flip=flip)
-        return weighted_mse(predictions, truth, self.model.normalisation.output_scale(batch.lead_s))
+        return weighted_mse(predictions, targets, self.model.normalisation.output_scale(batch.lead_s))
 
 
 class TrainingStep:
@@ -95,29 +95,36 @@ class TrainingStep:
 
 
 class _CudaGraph:
-    """Calls `learn` for a few steps, then captures it once, and from then on replays it on a copy of each batch."""
+    """Calls `learn` for a few steps, then captures it once, and from then on replays it.
+
+    Every step reads the same tensors, into which its batch is copied. With others in the warm-up, a compiled model
+    could meet new strides during the capture, and compile again.
+    """
 
     def __init__(self, learn: Callable[[Batch], Tensor], device: torch.device) -> None:
         self._learn, self._stream = learn, torch.cuda.Stream(device)
         self._calls = 0
-        self._captured: tuple[torch.cuda.CUDAGraph, Batch, Tensor] | None = None
+        self._batch: Batch | None = None
+        self._captured: tuple[torch.cuda.CUDAGraph, Tensor] | None = None
 
     def __call__(self, batch: Batch) -> Tensor:
         self._calls += 1
+        if self._batch is None:
+            self._batch = batch.map(torch.clone)
+        for kept, new in zip(self._batch.tensors(), batch.tensors(), strict=True):
+            kept.copy_(new)
         if self._calls <= _WARM_UP_STEPS:
             torch.cuda.synchronize()
             with torch.cuda.stream(self._stream):
-                loss = self._learn(batch)
+                loss = self._learn(self._batch)
             torch.cuda.synchronize()
             return loss
         if self._captured is None:
-            graph, graph_batch = torch.cuda.CUDAGraph(), batch.map(torch.clone)
+            graph = torch.cuda.CUDAGraph()
             # Other threads go on sending batches meanwhile.
             with torch.cuda.graph(graph, stream=self._stream, capture_error_mode="thread_local"):
-                self._captured = graph, graph_batch, self._learn(graph_batch)
-        graph, graph_batch, loss = self._captured
-        for graph_tensor, tensor in zip(graph_batch.tensors(), batch.tensors(), strict=True):
-            graph_tensor.copy_(tensor)
+                self._captured = graph, self._learn(self._batch)
+        graph, loss = self._captured
         graph.replay()
         return loss.clone()
 

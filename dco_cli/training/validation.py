@@ -34,10 +34,10 @@ class Validator:
         with inference(model.device):
             for block in self._blocks:
                 batch = self._samples.batch(self._samples.windows[block], model.device)
-                assert batch.truth is not None
+                assert batch.targets is not None
                 # There is one member, and each window has one lead.
                 forecast = rollout(model, batch, self._points)[:, 0, 0]
-                truth = batch.truth.targets[:, 0]
+                truth = batch.targets.values[:, 0]
                 parts.append(Sums.of(forecast.cpu().numpy(), truth.cpu().numpy(), self._weights))
                 scales.append(model.normalisation.output_scale(batch.lead_s).flatten(1).cpu().double().numpy())
         sums, targets = Sums.concatenate(parts), model.task.target_names

@@ -9,6 +9,7 @@ import xarray as xr
 import dco_cli
 from dco_cli import DcoError
 from dco_cli.data.series import open_series
+from dco_cli.variables import Channel
 from tests.data.test_series import CLEAN, channels, read
 from tests.forms import GRAVITY, write_grib
 from tests.training.helpers import train
@@ -98,9 +99,9 @@ def test_what_dco_writes_of_a_namesake_or_of_a_wind_at_80_metres_reads_back_unde
 @pytest.mark.parametrize(
     ("name", "attrs", "message"),
     [
-        ("sst", {"units": "K"}, "sst .* runs from -999 .* outside the possible"),
-        ("ocean", {"units": "degC", "standard_name": "sea_surface_temperature"}, "outside the possible"),
-        ("tp", {"units": "mm"}, "outside the possible"),
+        ("sst", {"units": "K"}, "missing values .* sst"),
+        ("ocean", {"units": "degC", "standard_name": "sea_surface_temperature"}, "missing values"),
+        ("tp", {"units": "mm"}, "missing values"),
         ("anything", {"units": "furlong"}, "missing values .* at 2020-02-20T12:00"),
     ],
 )
@@ -110,6 +111,37 @@ def test_minus_999_is_no_weather(name, attrs, message):
     field[2, 3, 4] = -999
     with pytest.raises(DcoError, match=message):
         read(field, [name])
+
+
+@pytest.mark.parametrize(
+    ("name", "units", "size", "mark"),
+    [("swh", "m", 1, 9999), ("rain", "mm day-1", 30, -99.9), ("ssrd", "J m-2", 1e5, -999)],
+)
+def test_nor_are_its_relatives_within_what_a_variable_could_be(name, units, size, mark):
+    field = (size * WAVE.clip(0)).rename(name).assign_attrs(units=units)
+    field[2, 3, 4] = mark
+    with pytest.raises(DcoError, match="missing values"):
+        read(field, [name])
+
+
+def test_a_visibility_capped_at_9999_and_land_filled_with_zero_are_values():
+    visibility = xr.full_like(WAVE, 9999).rename("visibility").assign_attrs(units="m")
+    assert read(visibility, ["visibility"]).min() == 9999
+    visibility[0, 0, :2] = [7000, 8000]
+    assert read(visibility, ["visibility"]).max() == 9999
+    sst = (weather().t850 + 10).where(weather().orography < 700, 0).rename("sst")
+    assert np.isfinite(dco_cli.evaluate(train(dco_cli.prepare(sst, scale="native"), steps=2)).rmse).all()
+
+
+def test_an_anomaly_under_its_variables_name_is_read_once_the_advice_is_followed():
+    anomaly = WAVE.rename("sst").assign_attrs(units="K")
+    with pytest.raises(DcoError, match=r"outside the possible .* say so in its long_name.* --rename it"):
+        read(anomaly, ["sst"])
+    assert read(anomaly.assign_attrs(long_name="SST anomaly"), ["sst"]).min() < 0
+    assert read(anomaly, ["other"], rename="sst=other").min() < 0
+    with open_series(anomaly.assign_attrs(long_name="SST anomaly")) as series:
+        of_a_run = Channel("sst", "K", "Sea surface temperature")
+        assert series.read([of_a_run], series.times("sst"), GLOBE).min() < 0
 
 
 def test_minus_999_among_values_like_it_is_a_value():
@@ -168,14 +200,14 @@ def test_inspect_shows_each_channels_range_in_its_units_and_its_missing_share(dc
     fields = xr.Dataset({"air850": CLEAN.t850 - 273.15, "sst": WAVE + 280, "void": WAVE * np.nan})
     fields.air850.attrs["units"], fields.sst.attrs["units"] = "degC", "K"
     fields.air850[:, :2] = np.nan
-    fields.sst[0, 0, 0] = -999
+    fields.sst[0, 0, 0] = -777
     fields.to_netcdf("in.nc")
     report = json.loads(dco("inspect", "in.nc", "--json").out)
     t850, sst, void = ([row[key] for key in ("minimum", "maximum", "missing_share")] for row in report["channels"])
     assert t850 == pytest.approx([CLEAN.t850.values[:, 2:].min(), CLEAN.t850.values[:, 2:].max(), 2 / 8])
     assert (
-        sst == pytest.approx([-999, fields.sst.values.max(), 0])
-        and "sst in in.nc runs from -999" in report["not_read"][0]
+        sst == pytest.approx([-777, fields.sst.values.max(), 0])
+        and "sst in in.nc runs from -777" in report["not_read"][0]
     )
     assert void == [None, None, 1]
     assert "missing share" in dco("inspect", "in.nc").out

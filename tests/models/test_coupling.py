@@ -4,7 +4,7 @@ import torch
 from scipy.interpolate import BSpline
 
 from dco_cli.geometry.grid import Grid
-from dco_cli.models.batch import Truth
+from dco_cli.models.batch import Targets
 from dco_cli.models.diurnal import sun_height
 from dco_cli.models.halo import Halo
 from dco_cli.models.operators.coupling import couple_all, couple_near
@@ -59,7 +59,7 @@ def test_the_loss_is_equation_4():
     weights = torch.tensor(GLOBE.row_weights()).repeat_interleave(16)
     targets = torch.tensor(errors).flatten(2)[:, None]
     scale = torch.full((*targets.shape[:3], 1), 2.0)
-    assert weighted_mse(3 * targets[:, None], Truth(targets, weights), scale) == pytest.approx(
+    assert weighted_mse(3 * targets[:, None], Targets(targets, weights), scale) == pytest.approx(
         (cosine / cosine.mean() * errors**2).mean()
     )
 

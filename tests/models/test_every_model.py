@@ -60,8 +60,8 @@ def test_it_fits_the_travelling_of_waves(trained):
 
 
 def test_every_parameter_gets_a_gradient(trained, folder):
-    model, batch = trained.model, first_batch(trained, folder)
-    (rollout(model, batch, model.state_points())[:, 0] - batch.truth.targets).square().mean().backward()
+    model, batch = trained.forecaster, first_batch(trained, folder)
+    (rollout(model, batch, model.state_points())[:, 0] - batch.targets.values).square().mean().backward()
     assert [name for name, p in model.named_parameters() if p.grad is None or not p.grad.any()] == []
 
 
@@ -84,7 +84,7 @@ def test_a_copy_of_the_run_alone_scores_as_it_did_in_training(trained, folder):
 
 def test_in_the_paper_preset_keys_see_only_the_current_state_and_values_only_the_previous(folder):
     run = Run(dco_cli.train(preset="paper", steps=2, workdir=folder), "cpu")
-    model, inputs = run.model, step_inputs(first_batch(run, folder))
+    model, inputs = run.forecaster, step_inputs(first_batch(run, folder))
     keys_and_values = model.operator.encode(model.features(inputs, model.normalisation))
     for changed, expected in (("previous", [True, False]), ("current", [False, True])):
         state = getattr(inputs, changed)

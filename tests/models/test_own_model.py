@@ -39,7 +39,7 @@ def test_it_trains_with_its_own_keys_and_is_scored_forecast_and_studied(installe
     Path("local.toml").write_text("[model]\nhidden = 12")
     dco("train", "--model", "local", "--config", "local.toml", "--steps", 150, "--name", "mine")
     run = Run.find("mine")
-    assert run.model.operator.network[0].out_channels == 12 and run.manifest.config.training.learning_rate == 0.01
+    assert run.forecaster.operator.network[0].out_channels == 12 and run.manifest.config.training.learning_rate == 0.01
     scores = json.loads(dco("evaluate", "--json").out)["scores"]
     rmse = {row["model"]: row["rmse"] for row in scores if row["channel"] == "z500"}
     assert rmse["mine"] < 0.7 * rmse["persistence"]
@@ -82,6 +82,6 @@ def test_a_notebook_can_register_one_for_its_own_process(installed, monkeypatch)
 
     monkeypatch.setattr(registry, "_registered", {})
     register("Sketch", LocalOperator)
-    assert isinstance(Run(train(model="sketch", steps=1, config={})).model.operator, LocalOperator)
+    assert isinstance(Run(train(model="sketch", steps=1, config={})).forecaster.operator, LocalOperator)
     with pytest.raises(DcoError, match="one of dco's own"):
         register("dco", LocalOperator)

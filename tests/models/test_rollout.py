@@ -25,19 +25,19 @@ def case(request, tmp_path_factory):
     data = DataSet(dco_cli.prepare(weather(), scale="native", workdir=folder))
     run = Run(train(config={"model": {"width": 16, "depth": 2, "imfs": request.param}}, workdir=folder), "cpu")
     samples = Samples(data, None, "train", LEADS[:1], request.param)
-    batch = samples.batch(samples.windows[[0, 7]], run.model.device)
+    batch = samples.batch(samples.windows[[0, 7]], run.forecaster.device)
     lead_s = torch.tensor([lead.total_seconds() for lead in LEADS], dtype=torch.float64)
     return run, Batch(batch.previous, batch.current, batch.current.time_s + lead_s)
 
 
 def roll_out(run, batch):
-    points = run.model.state_points()
-    return rollout(run.model, batch, points, run.plan(LEADS), state_points=points)
+    points = run.forecaster.state_points()
+    return rollout(run.forecaster, batch, points, run.plan(LEADS), state_points=points)
 
 
 def test_the_gradient_of_a_later_lead_is_that_of_finite_differences(case):
     run, batch = case
-    bias = run.model.operator.networks[0].head.bias
+    bias = run.forecaster.operator.networks[0].head.bias
 
     def last_mean():
         return roll_out(run, batch)[:, :, -1, 1].double().mean()
@@ -59,7 +59,7 @@ def test_each_member_is_forecast_as_it_would_be_alone(case):
     run, batch = case
 
     def with_warmer_member(state):
-        return run.model.state(torch.cat([state.fields, state.fields + 1], 1), state.time_s.expand(-1, 2))
+        return run.forecaster.state(torch.cat([state.fields, state.fields + 1], 1), state.time_s.expand(-1, 2))
 
     both = Batch(with_warmer_member(batch.previous), with_warmer_member(batch.current), batch.valid_time_s)
     predictions = roll_out(run, both)
@@ -74,9 +74,9 @@ def test_each_member_is_forecast_as_it_would_be_alone(case):
 def test_a_training_pass_compiles_to_one_graph(case):
     """A break in it would slow every compiled step on a GPU."""
     run, batch = case
-    queries = run.model.queries(*GLOBE.points())
-    compiled = torch.compile(run.model, backend="eager", fullgraph=True, dynamic=False)
+    queries = run.forecaster.queries(*GLOBE.points())
+    compiled = torch.compile(run.forecaster, backend="eager", fullgraph=True, dynamic=False)
     for stance, flip in (("default", 3), ("fail_on_recompile", 1)):
         arguments = step_inputs(batch), [QueryPoints.of(queries)], torch.tensor([flip])
         with torch.compiler.set_stance(stance):
-            torch.testing.assert_close(compiled(*arguments), run.model(*arguments))
+            torch.testing.assert_close(compiled(*arguments), run.forecaster(*arguments))

@@ -125,6 +125,23 @@ def test_a_seeded_run_has_the_losses_that_it_had(golden, name, options):
     pd.testing.assert_frame_equal(ours, released, rtol=2e-3)  # another processor rounds otherwise
 
 
+@pytest.mark.parametrize(
+    ("name", "mean", "std", "bounds"),
+    [
+        ("tcc", 0.6, 0.4, [0, 1]),
+        ("tcc", 60, 40, [0, None]),
+        ("tp", -3, 1, [None, None]),
+        ("tp", 1e-6, 1e-3, [None, None]),
+    ],
+    ids=["fraction", "percent in disguise", "logarithm", "anomaly"],
+)
+def test_a_stored_run_gets_only_those_bounds_that_its_data_bears_out(name, mean, std, bounds):
+    stored = json.loads((GOLDEN / "work/runs/unknown/manifest.json").read_text())
+    stored["data"]["moments"][name] = {"mean": mean, "std": std}
+    (channel,) = (one for one in migrated(stored)["spec"]["task"]["channels"] if one["name"] == name)
+    assert [channel["lower_bound"], channel["upper_bound"]] == bounds
+
+
 def test_a_users_own_operator_keeps_the_keys_that_were_chosen_for_it():
     stored = json.loads((GOLDEN / "work/runs/dco/manifest.json").read_text())
     stored["config"]["model"] |= {"name": "mine", "depth": 4}

@@ -16,7 +16,7 @@ STILL = {"training": {"learning_rate": 1e-9}}
 def test_weights_follow_their_channels_by_name_whatever_the_order(run):
     dco_cli.prepare(weather(), scale="native", inputs="t850,orography,z500", targets="t850,z500")
     child = train(init=run, lead="12h", steps=1, config=STILL)
-    assert Run(child).model.task.target_names != Run(run).model.task.target_names
+    assert Run(child).forecaster.task.target_names != Run(run).forecaster.task.target_names
     ours, parents = (dco_cli.forecast(run / "input.nc", run=held) for held in (child, run))
     xr.testing.assert_allclose(ours, parents, rtol=1e-6)
     assert dco_cli.inspect(child)["init"] == "globe"

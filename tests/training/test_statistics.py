@@ -30,7 +30,7 @@ def usual_change(fields, window, training):
     )
     batch, names = samples.batch(samples.windows[[window]], CPU), [one.name for one in model.features.maps]
     shown = model.features(step_inputs(batch), model.normalisation)[0][0, names.index("t850 diurnal change")]
-    true_change = batch.truth.targets.view(GLOBE.shape) - batch.current.fields[0, 0, 0]
+    true_change = batch.targets.values.view(GLOBE.shape) - batch.current.fields[0, 0, 0]
     return (shown * model.normalisation.tendency_scale[0]).numpy(), true_change.numpy()
 
 

@@ -41,7 +41,7 @@ def test_target_is_one_lead_after_the_last_input():
     for way, windows in ((1, samples.windows), (-1, samples.reversed_windows)):
         batch = samples.batch(windows, torch.device("cpu"))
         inputs = [state.fields[:, :, 0, 0, 0] for state in (batch.previous, batch.current)]
-        counts = torch.cat([*inputs, batch.truth.targets[:, :, 0, 0]], 1).long().numpy()
+        counts = torch.cat([*inputs, batch.targets.values[:, :, 0, 0]], 1).long().numpy()
         time_s = torch.cat([batch.previous.time_s, batch.current.time_s, batch.valid_time_s], 1)
         assert (np.diff(counts) == [way, 3 * way]).all() and len(counts) > 30 and counts.max() < 43
         np.testing.assert_array_equal(time_s.long().numpy().astype("datetime64[s]"), fields.time.values[counts])
@@ -176,6 +176,7 @@ def test_training_on_finer_truth_learns_what_the_orography_at_the_query_adds():
         ("[model]\npreset = 'paper'\nsubdivision = 2", "with global slots has unknown key model.subdivision"),
         ("[model]\nblocks = ['wide', 'deep']", "model.blocks.1 = 'deep'"),
         ("[model]\nblocks = ['wide']\ndepth = 3", "Leave depth out"),
+        ("[model]\nwidth = 8\nflows = 9", "flows = 9, and width = 8"),
         ("[training]\nepochs = 3", r"unknown key training.epochs \(known: steps"),
         ("[model\n", "not valid TOML"),
         ("[model]\nname = 'unet'", "no model 'unet'"),
@@ -192,7 +193,7 @@ def test_the_blocks_can_be_chosen_and_the_run_stores_them(data):
     blocks = ["advection", "wide", "coarse", "coarse"]
     run = Run(train(steps=60, config={"model": {"width": 16, "blocks": blocks, "flows": 2}}))
     assert run.manifest.spec.operator.arguments["blocks"] == blocks and run.manifest.config.model.depth == 1
-    branches = run.model.operator.networks[0].branches
+    branches = run.forecaster.operator.networks[0].branches
     assert len(branches) == 4 and branches[0].flows.out_features == 4
     assert run.best.rmse["z500"] < run.best.persistence_rmse["z500"]
 

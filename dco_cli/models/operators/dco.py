@@ -9,7 +9,7 @@ from dataclasses import replace
 from typing import Any, Literal, Self
 
 import torch
-from pydantic import Field, model_validator
+from pydantic import Field
 from torch import Tensor, nn
 
 from dco_cli.config import checked
@@ -74,22 +74,19 @@ class AnchoredConfig(_DCOConfig):
     key_width: KeyWidth = 4
     slot_count: SlotCount = 1  # at each anchor
     subdivision: int = Field(1, ge=1, le=8)  # rows and columns of anchors in each cell
-    dropout: float = Field(ge=0, lt=1)
-
-    @model_validator(mode="after")
-    def _is_sound(self) -> Self:
-        if "advection" in self.blocks and self.flows > self.width:
-            raise ValueError("there are more flows than channels for them to carry")
-        return self
+    dropout: float = Field(ge=0, lt=1)  # its default follows the amount of data: see `DCO.defaults`
 
     def with_blocks(self) -> Self:
         """The config with both `blocks` and `depth`, of which the user needs to give one at most."""
-        if not self.blocks:
-            return self.model_copy(update={"blocks": default_blocks(self.depth)})
-        depth = max(1, sum(block in ("latitude", "wide") for block in self.blocks))
+        blocks = self.blocks or default_blocks(self.depth)
+        depth = max(1, sum(block in ("latitude", "wide") for block in blocks))
         if "depth" in self.model_fields_set and depth != self.depth:
             raise DcoError(f"The config has depth = {self.depth}, and {depth} convolutional blocks. Leave depth out.")
-        return self.model_copy(update={"depth": depth})
+        if "advection" in blocks and self.flows > self.width:
+            raise DcoError(
+                f"The config has flows = {self.flows}, and width = {self.width} is too few channels for them."
+            )
+        return self.model_copy(update={"blocks": blocks, "depth": depth})
 
     @property
     def preferences(self) -> Preferences:
