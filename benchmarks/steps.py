@@ -1,6 +1,7 @@
 """Training steps alone, as `dco train` takes them, with none of its validation or checkpoints."""
 
 import time
+import weakref
 from typing import NamedTuple
 
 import torch
@@ -30,6 +31,7 @@ class Steps:
         self.state = new_state(self.run, self.samples, processes.device)
         self.learn = TrainingStep(self.state, self.run.config, data.grid, processes)
         self.batches = batches(self.samples, self.run.config, 0, processes)
+        weakref.finalize(self, self.batches.close)  # its readers must stop before the interpreter does
 
     def take(self, count: int) -> tuple[float, float]:
         """The seconds in all, and those spent waiting for data."""
