@@ -13,7 +13,7 @@ from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, ParamSpec, Protocol, TypeVar, get_args, get_origin
 
 import numpy as np
-from pydantic import AfterValidator, BeforeValidator, ConfigDict, InstanceOf, Strict, TypeAdapter, ValidationError
+from pydantic import AfterValidator, BeforeValidator, ConfigDict, PlainValidator, Strict, TypeAdapter, ValidationError
 
 from dco_cli.errors import DcoError
 from dco_cli.times import parse_time
@@ -119,7 +119,7 @@ def _checked(name: str, annotation: Any, given: object) -> object:
 @functools.cache
 def _validator(name: str, annotation: Any) -> TypeAdapter:
     taken = annotation | _ALSO_TAKEN[name] if name in _ALSO_TAKEN else annotation
-    return TypeAdapter(_for_pydantic(taken), config=ConfigDict(strict=True, arbitrary_types_allowed=True))
+    return TypeAdapter(_for_pydantic(taken), config=ConfigDict(strict=True))
 
 
 def _for_pydantic(annotation: Any) -> Any:
@@ -131,7 +131,14 @@ def _for_pydantic(annotation: Any) -> Any:
         return Iterable[_for_pydantic(arguments[0])]  # type: ignore[misc]
     if kind in (Literal, NoneType):
         return annotation
-    return _LENIENT.get(kind) or InstanceOf[kind]  # type: ignore[misc, valid-type]
+    return _LENIENT.get(kind) or Annotated[Any, PlainValidator(functools.partial(_an_instance, kind))]
+
+
+def _an_instance(kind: type, value: object) -> object:
+    """Pydantic's `InstanceOf` would turn a Ctrl-C that comes while it is built into a `SchemaError`."""
+    if not isinstance(value, kind):
+        raise ValueError("it is of another type")
+    return value
 
 
 def _in_words(annotation: Any) -> str:

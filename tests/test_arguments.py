@@ -15,6 +15,7 @@ import xarray as xr
 
 import dco_cli
 from dco_cli import DcoError
+from dco_cli.arguments import with_checked_arguments
 from dco_cli.data.store import STORE
 from dco_cli.storage.manifests import RunManifest
 from tests.training.helpers import train
@@ -138,3 +139,15 @@ def test_a_docstring_explains_each_argument_in_order(name):
     function = getattr(dco_cli, name)
     arguments = inspect.getdoc(function).partition("Args:")[2].partition("Returns:")[0]
     assert re.findall(r"^    (\w+): ", arguments, re.M) == parameters(function)
+
+
+def test_an_interrupt_during_the_check_stays_an_interrupt():
+    class Interrupted(type):
+        def __instancecheck__(cls, value):
+            raise KeyboardInterrupt
+
+    def function(value: Interrupted("Kind", (), {})):
+        pass
+
+    with pytest.raises(KeyboardInterrupt):
+        with_checked_arguments(function)(1)
