@@ -1,5 +1,7 @@
 """A model's scores on the validation period, beside those of persistence."""
 
+from functools import cached_property
+
 import numpy as np
 
 from dco_cli.devices import points_at_once
@@ -21,7 +23,11 @@ class Validator:
         self._points = model.points(*self._grid.points())
         self._weights = area_weights(self._grid)
         self._blocks = list(blocks(len(samples), max(1, points_at_once(model.device) // self._grid.size)))
-        self._persistence = Sums.concatenate(map(self._persistence_sums, self._blocks))
+
+    @cached_property
+    def _persistence(self) -> Sums:
+        """Scored at the first call, so that a process that never validates does not read the period."""
+        return Sums.concatenate(map(self._persistence_sums, self._blocks))
 
     def _persistence_sums(self, block: slice) -> Sums:
         samples, windows = self._samples, self._samples.windows[block]
