@@ -70,8 +70,6 @@ class NamedFolders:
                 raise DcoError(f"{self.folder} holds no finished {self.noun}. {advice}")
             log.info(f"Using the newest {self.noun}, {finished[-1].name}.")
             return finished[-1]
-        if not isinstance(name, str | os.PathLike):
-            raise DcoError(f"Give a {self.noun}'s name or folder, not a {type(name).__name__}. {advice}")
         path = as_path(name)
         named = [folder for folder in finished if folder.name == os.fspath(name)]
         is_folder = (path / MANIFEST).is_file() and not re.fullmatch(r"\..+\.partial", path.resolve().name)
