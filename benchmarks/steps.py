@@ -9,6 +9,7 @@ import torch
 from dco_cli.config import Options
 from dco_cli.data.dataset import DataSet
 from dco_cli.training.distributed import Processes
+from dco_cli.training.goal import Request
 from dco_cli.training.job import new_state
 from dco_cli.training.loader import batches
 from dco_cli.training.samples import Samples
@@ -26,11 +27,11 @@ class Steps:
     def __init__(self, data: DataSet, device: str, samples: Samples | None = None, **settings: dict) -> None:
         """`samples` are an earlier one's, which may be on the GPU already."""
         processes, leads = Processes.join(device), [data.manifest.step]
-        self.run = new_manifest(data, None, leads, Options(**settings), None, processes)
+        self.run = new_manifest(data, None, Request(), Options(**settings), None, processes)
         self.samples = samples or Samples(data, None, "train", leads, self.run.spec.imfs)
         self.state = new_state(self.run, self.samples, processes.device)
-        self.learn = TrainingStep(self.state, self.run.config, data.grid, processes)
-        self.batches = batches(self.samples, self.run.config, 0, processes)
+        self.learn = TrainingStep(self.state, self.run, processes)
+        self.batches = batches(self.samples, self.run, 0, processes)
         weakref.finalize(self, self.batches.close)  # its readers must stop before the interpreter does
 
     def take(self, count: int) -> tuple[float, float]:

@@ -26,6 +26,7 @@ BatchSize = Annotated[int, Field(ge=1, le=4096)]
 LearningRate = Annotated[float, Field(gt=0, le=1)]
 WeightDecay = Annotated[float, Field(ge=0, le=10)]
 Reversal = Annotated[float, Field(ge=0, le=0.5)]
+MseShare = Annotated[float, Field(ge=0, le=0.9)]
 
 
 class Section(BaseModel):
@@ -90,6 +91,7 @@ class TrainingOptions(Section):
     learning_rate: LearningRate | None = None
     weight_decay: WeightDecay | None = None
     reversal: Reversal | None = None
+    mse_share: MseShare | None = None
     mixed_precision: bool | None = None
     launch: Launch | None = None
     keep_on_card: bool | None = None
@@ -126,6 +128,7 @@ class TrainingConfig(Section):
     learning_rate: LearningRate  # at its peak
     weight_decay: WeightDecay
     reversal: Reversal  # the share of steps that run time backwards
+    mse_share: MseShare  # of an ensemble's budget, in which it learns the mean before it learns the spread
     mixed_precision: bool | None  # None: where the hardware makes it faster
     launch: Launch  # on a GPU; "compiled" is a CUDA graph of fused kernels
     keep_on_card: bool  # whether the training period is kept on the GPU, where it fits

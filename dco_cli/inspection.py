@@ -13,7 +13,7 @@ from dco_cli.errors import DcoError
 from dco_cli.seasons import format_season
 from dco_cli.storage.manifests import DataManifest, RunManifest, kind_of
 from dco_cli.storage.workspace import MANIFEST, Location, NamedFolders, Workspace, as_path
-from dco_cli.times import commonest_gap, format_duration, format_leads, format_span, format_time
+from dco_cli.times import commonest_gap, format_duration, format_lead_range, format_span, format_time
 
 
 def inspect(
@@ -101,6 +101,7 @@ def _data_set(path: Path) -> dict[str, Any]:
 def _run(path: Path) -> dict[str, Any]:
     run = RunManifest.load(path)
     data, model, best = run.data, run.config.model, run.best
+    rollout = run.spec.task.rollout
     inputs = [
         {"name": channel.name, "units": channel.units, "long_name": channel.long_name}
         for channel in data.channels(data.changing_inputs)
@@ -112,7 +113,7 @@ def _run(path: Path) -> dict[str, Any]:
             "validation_rmse": best.rmse[channel.name],
             "persistence_rmse": best.persistence_rmse[channel.name],
         }
-        for channel in data.channels(data.targets)
+        for channel in data.channels(run.spec.task.main_targets)
         if best
     ]
     return {
@@ -122,7 +123,11 @@ def _run(path: Path) -> dict[str, Any]:
         "model": model.name,
         "preset": model.preset,
         "parameters": run.parameters,
-        "lead": format_leads(run.leads),
+        "lead": format_lead_range(run.leads),
+        "rollout": rollout and format_duration(rollout),
+        "ensemble": run.spec.is_ensemble,
+        "skill_horizon": run.skill and format_duration(run.skill.horizon),
+        "skill": run.skill and str(run.skill),
         "init": run.init,
         "data": run.data_name,
         "truth": run.truth_name,
@@ -136,6 +141,7 @@ def _run(path: Path) -> dict[str, Any]:
         "seasons": format_season(run.training_weather.days_of_year),
         "needs": f"the inputs at two times, {format_duration(data.step)} apart, on any grid that covers this one",
         "stored_static": data.static_inputs,
+        "also_predicts": data.targets[len(run.spec.task.main_targets) :],
         "inputs": inputs,
         "targets": scores,
     }

@@ -91,6 +91,7 @@ def _run_1_to_2(run: Json) -> Json:
         "sifts": run["sifts"],
     }
     config = run["config"] | {"model": {key: model[key] for key in _SHARED_KEYS.split()} | operator_settings}
+    config["training"] = config["training"] | {"mse_share": 0.5}  # which only an ensemble reads
     kept = {key: value for key, value in run.items() if key not in ("leads", "sifts")}
     return kept | {"config": config, "spec": spec, "training_weather": _training_weather(run["data"])}
 
@@ -109,6 +110,8 @@ def _task(run: Json) -> Json:
         "leads": run["leads"],
         "channels": channels,
         "target_names": data["targets"],
+        "main_targets": data["targets"],
+        "rollout": None,
         "downscaling": downscaling,
     }
 

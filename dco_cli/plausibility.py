@@ -31,6 +31,12 @@ _UNSEEN_SEASON_FACTOR = 6
 _TROPICS_DEG = 20
 
 
+class ImplausibleError(DcoError):
+    """A forecast has left the plausible range."""
+
+    lead: timedelta  # at which it did
+
+
 def steady_mean(grid: Grid, fields: np.ndarray) -> np.ndarray:
     """The area mean of (..., rows, columns) that best tells one variable or level from another.
 
@@ -55,6 +61,13 @@ def season_caveat(run: RunManifest, times: np.ndarray) -> str:
         f"{SEASON_REACH_DAYS} days away. It may do worse than persistence there. "
         "Train on a whole year, or on this season."
     )
+
+
+def skill_caveat(run: RunManifest, lead: timedelta) -> str:
+    """A sentence for the user if `lead` is past the run's skill horizon, or nothing."""
+    if run.skill is None or lead <= run.skill.horizon:
+        return ""
+    return f"This forecast reaches {format_duration(lead)}, past the run's skill horizon. {run.skill}"
 
 
 def require_like_training(run: RunManifest, times: np.ndarray, fields: np.ndarray) -> None:
@@ -132,10 +145,10 @@ class PlausibleRange:
             limits = possible_values(channel) if quantity_of(channel) else UNBOUNDED
             self._low[:, index], self._high[:, index] = np.clip([low, high], *limits)
 
-    def require_within(self, state: np.ndarray, lead: timedelta) -> None:
-        """Refuse a forecast outside the range. `state` is (initial times, targets, points), on the run's own grid."""
-        lowest, highest = state.min(2), state.max(2)
-        is_within = (lowest >= self._low) & (highest <= self._high)  # and so not NaN
+    def require_within(self, lowest: np.ndarray, highest: np.ndarray, which: slice, lead: timedelta) -> None:
+        """Refuse forecasts from some of the times whose extremes, (initial times, targets), are outside the range."""
+        times, low, high = self._times[which], self._low[which], self._high[which]
+        is_within = (lowest >= low) & (highest <= high)  # and so not NaN
         if is_within.all():
             return
         at = tuple(np.argwhere(~is_within)[0])
@@ -144,11 +157,14 @@ class PlausibleRange:
             advice = "Check the input, or train for longer or on more data."
         else:
             advice = (
-                "The run was trained on single steps, and its errors grow as it is rolled out. Ask for leads shorter "
-                f"than {format_duration(lead)}, or train a run for this lead, on more data if you can."
+                f"The run was trained to {format_duration(self._run.leads[-1])}, and its errors grow as it is rolled "
+                f"out. Ask for leads shorter than {format_duration(lead)}, or train with a longer --rollout, on more "
+                "data if you can."
             )
-        raise DcoError(
-            f"The forecast by {self._run_name} from {format_time(self._times[at[0]])} left the plausible range at a "
+        error = ImplausibleError(
+            f"The forecast by {self._run_name} from {format_time(times[at[0]])} left the plausible range at a "
             f"lead of {format_duration(lead)}: {channel.name} ran from {lowest[at]:.5g} to {highest[at]:.5g}, and "
-            f"should be {_format_range(self._low[at], self._high[at], channel)}. {advice}"
+            f"should be {_format_range(low[at], high[at], channel)}. {advice}"
         )
+        error.lead = lead
+        raise error

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from datetime import timedelta
-from functools import cached_property
 from pathlib import Path
 from typing import Self
 
@@ -10,25 +9,27 @@ import numpy as np
 import torch
 from safetensors import SafetensorError
 
-from dco_cli.devices import choose_device, points_at_once
-from dco_cli.errors import DcoError
-from dco_cli.geometry.blocks import blocks
+from dco_cli.devices import choose_device
+from dco_cli.errors import DcoError, listing
 from dco_cli.geometry.grid import Grid
 from dco_cli.migrations import migrated_tensors
-from dco_cli.models.batch import Batch, State
+from dco_cli.models.batch import State
 from dco_cli.models.forecaster import Forecaster
+from dco_cli.models.noise import Members
 from dco_cli.models.operators.registry import UnknownModelError, operator_class
 from dco_cli.models.parameters import AllocationLimit
+from dco_cli.models.prediction import ONE_MEMBER, Predictor
 from dco_cli.models.query_points import QueryPoints
-from dco_cli.models.rollout import inference, rollout
-from dco_cli.models.schedule import Pass, plan_rollout
+from dco_cli.models.schedule import Plan
 from dco_cli.plausibility import PlausibleRange
 from dco_cli.progress import log
 from dco_cli.seeding import seeded
+from dco_cli.sizes import DEFAULT_MEMBERS, MAX_MEMBERS
 from dco_cli.spec import ModelSpec
 from dco_cli.storage.manifests import RunManifest
 from dco_cli.storage.tensors import load_tensors
 from dco_cli.storage.workspace import Location, Workspace
+from dco_cli.times import format_duration
 
 WEIGHTS = "weights.safetensors"
 LOG = "log.csv"
@@ -39,14 +40,16 @@ _SPARE_VALUES = 10_000_000  # a network may make some tensors that it does not k
 class Run:
     """A finished run's manifest and model."""
 
-    def __init__(self, path: Path, device: str = "auto") -> None:
-        self.path, self.name = path, path.resolve().name
+    def __init__(self, path: Path, device: str = "auto", name: str | None = None) -> None:
+        """Its `name` is by default its folder's."""
+        self.path, self.name = path, name or path.resolve().name
         self.manifest = RunManifest.load(path)
         if self.manifest.best is None:
             raise DcoError(f"The run at {path} is not finished. Go on with `dco train --resume`.")
         self.best = self.manifest.best
         self.task = self.manifest.spec.task
         self.forecaster = _load_model(path, self.manifest.spec).to(choose_device(device)).eval()
+        self.predictor = Predictor(self.forecaster, self.name)
 
     @classmethod
     def find(cls, name: Location | None = None, workdir: Location | None = None, device: str = "auto") -> Self:
@@ -69,66 +72,75 @@ class Run:
             return run
         return cls(folders.find(None), device)  # which says why there is none
 
-    def plan(self, leads: Sequence[timedelta]) -> list[Pass]:
+    def plan(self, leads: Sequence[timedelta]) -> Plan:
         """The rollout that reaches the ascending `leads`, or an error that says why none does."""
-        return plan_rollout(self.task, leads, self.name)
+        return self.predictor.plan(leads)
+
+    def require_leads(self, leads: Sequence[timedelta], targets: Sequence[str]) -> None:
+        """Refuse ascending `leads` at which it cannot give these targets."""
+        self.plan(leads)
+        first = self.task.leads[0]
+        if leads[0] < first and (diagnostic := [name for name in targets if name in self.task.names("diagnostic")]):
+            raise DcoError(
+                f"{listing(diagnostic)} is not among the inputs of {self.name}, so it has no value before "
+                f"{format_duration(first)}. Ask for leads from there on, or leave it out."
+            )
+
+    def members(self, count: int | None = None, seed: int | None = None) -> Members:
+        """So many members, or else the usual number. A deterministic run has one, and refuses to be asked for any."""
+        if not self.manifest.spec.is_ensemble:
+            if count is not None or seed is not None:
+                raise DcoError(
+                    f"The run {self.name} is deterministic, and so has no members for --ensemble, --quantiles or "
+                    f"--seed. Train one that has, perhaps from its weights: dco train --ensemble --init {self.name}"
+                )
+            return ONE_MEMBER
+        if count is not None and not 1 <= count <= MAX_MEMBERS:
+            raise DcoError(f"--ensemble is from 1 to {MAX_MEMBERS:,} members, not {count}.")
+        if seed is not None and not 0 <= seed < 2**32:
+            raise DcoError(f"--seed is from 0 to {2**32 - 1}, not {seed}.")
+        return Members(seed or 0, range(count or DEFAULT_MEMBERS))
 
     def points_on(self, grid: Grid) -> QueryPoints:
         """Every point of a grid, row by row."""
         if grid == self.task.grid and not self.task.downscaling:
-            return self._state_points
+            return self.predictor.state_points
         return self.forecaster.points(*grid.points())
-
-    @cached_property
-    def _state_points(self) -> QueryPoints:
-        return self.forecaster.state_points()
 
     def input_times(self, initial_times: np.ndarray) -> np.ndarray:
         """The times of the states that forecasts from these need, in ascending order."""
         return np.union1d(initial_times - np.timedelta64(self.task.step, "s"), initial_times)
 
     def predict(
-        self, fields: np.ndarray, initial_times: np.ndarray, points: QueryPoints, leads: Sequence[timedelta]
+        self,
+        fields: np.ndarray,
+        initial_times: np.ndarray,
+        points: QueryPoints,
+        leads: Sequence[timedelta],
+        members: Members = ONE_MEMBER,
+        targets: Sequence[str] | None = None,
     ) -> np.ndarray:
-        """Forecast the ascending `leads`: physical (initial time, lead, target, point).
+        """Forecast the ascending `leads`: physical (initial time, member, lead, target, point).
 
-        `fields` is (time, input channel, row, column) on the run's grid, at `input_times(initial_times)`. A state that
-        leaves the plausible range is an error, wherever on the grid it does so.
+        `fields` is (time, input channel, row, column) on the run's grid, at `input_times(initial_times)`. `targets`
+        are by default all. A state that leaves the plausible range is an error, wherever on the grid it does so.
         """
-        times, schedule = self.input_times(initial_times), self.plan(leads)
+        times, device = self.input_times(initial_times), self.forecaster.device
         current = np.searchsorted(times, initial_times)
         previous = np.searchsorted(times, initial_times - np.timedelta64(self.task.step, "s"))
-        lead_s = torch.tensor(
-            [lead.total_seconds() for lead in leads], dtype=torch.float64, device=self.forecaster.device
-        )
-        is_rollout = any(forward_pass.start for forward_pass in schedule)
-        parts = []
-        with inference(self.forecaster.device):
-            time_s = torch.from_numpy(times.astype(np.int64).astype(float))
-            states = self.forecaster.state(
-                torch.from_numpy(fields).to(self.forecaster.device), time_s.to(self.forecaster.device)
-            )
-            for block in blocks(
-                len(initial_times), max(1, points_at_once(self.forecaster.device) // self.task.grid.size)
-            ):
-                initial = _one_member(states, current[block])
-                batch = Batch(_one_member(states, previous[block]), initial, initial.time_s + lead_s)
-                plausible = PlausibleRange(
-                    self.manifest, self.name, initial_times[block], fields[current[block]], is_rollout
-                )
-                parts.append(self._roll_out(batch, points, schedule, plausible))
-        return parts[0] if len(parts) == 1 else np.concatenate(parts)
+        is_rollout = any(forward_pass.start for forward_pass in self.plan(leads).passes)
+        plausible = PlausibleRange(self.manifest, self.name, initial_times, fields[current], is_rollout)
 
-    def _roll_out(
-        self, batch: Batch, points: QueryPoints, schedule: list[Pass], plausible: PlausibleRange
-    ) -> np.ndarray:
-        def check(forward_pass: Pass, state: torch.Tensor) -> None:
-            plausible.require_within(state.cpu().numpy(), self.task.step * (forward_pass.end or 0))
+        def check(which: slice, lead: timedelta, state: torch.Tensor) -> None:
+            plausible.require_within(state.amin((1, 3)).cpu().numpy(), state.amax((1, 3)).cpu().numpy(), which, lead)
 
-        predictions = rollout(self.forecaster, batch, points, schedule, state_points=self._state_points, check=check)
+        time_s = torch.from_numpy(times.astype(np.int64).astype(float))
+        states = self.forecaster.state(torch.from_numpy(fields).to(device), time_s.to(device))
+        initial = _one_member(states, previous), _one_member(states, current)
+        predictions = self.predictor(*initial, leads, points, members, targets, check)
         if not torch.isfinite(torch.stack(predictions.aminmax())).all():
             raise DcoError(f"The run {self.name} gave values that are not finite. Check the input, or train again.")
-        return predictions[:, 0].cpu().numpy()
+        return predictions.numpy()
 
 
 def _one_member(states: State, positions: np.ndarray) -> State:

@@ -11,8 +11,11 @@ MAX_TIME_BYTES = 4e9  # of the leads from one initial time
 MAX_PARAMETERS = 500_000_000
 MAX_SEEDS = 100
 MAX_IMFS = 12
+MAX_MEMBERS = 100_000
+MAX_QUANTILES = 101
 
 DEFAULT_IMFS = 2
+DEFAULT_MEMBERS = 16
 
 
 def cache_bytes(values: int, imfs: int) -> int:

@@ -15,6 +15,7 @@ from dco_cli.sizes import MAX_IMFS, MAX_LEADS
 Duration = Annotated[timedelta, Field(ge=timedelta(minutes=1))]
 # A prognostic channel is both an input and a target, a forcing only an input, and a diagnostic only a target.
 Role = Literal["prognostic", "forcing", "diagnostic", "static"]
+_SAMPLED_LEADS = 8
 
 
 class _Frozen(BaseModel):
@@ -56,6 +57,9 @@ class Task(_Frozen):
     leads: list[Duration] = Field(min_length=1, max_length=MAX_LEADS)  # those that one forward pass can reach
     channels: list[ChannelSpec]  # the inputs and the static fields lie in tensors in this order
     target_names: list[str] = Field(min_length=1)  # and the targets in this one
+    # The first of the targets: the data set's own. The others are predicted so that a rollout can go on.
+    main_targets: list[str] = Field(min_length=1)
+    rollout: Duration | None  # the length of the rollouts that it learns from
     downscaling: DownscalingSpec | None
 
     @model_validator(mode="after")
@@ -64,7 +68,29 @@ class Task(_Frozen):
             raise ValueError("the leads must ascend, in whole steps")
         if sorted(self.target_names) != sorted(self.names("prognostic", "diagnostic")):
             raise ValueError("the targets must be the prognostic and the diagnostic channels")
+        if self.target_names[: len(self.main_targets)] != self.main_targets:
+            raise ValueError("the main targets must come first")
+        if self.rollout and (self.leads != [self.step] or self.rollout % self.step or self.names("forcing")):
+            raise ValueError("a rollout must be of whole steps, with every input predicted")
+        if self.rollout and self.rollout // self.step > MAX_LEADS:
+            raise ValueError(f"a rollout has at most {MAX_LEADS} steps")
         return self
+
+    @property
+    def learned_leads(self) -> list[timedelta]:
+        """The leads that it learns at: every step of its rollout, if it has one."""
+        if not self.rollout:
+            return self.leads
+        return [self.step * count for count in range(1, self.rollout // self.step + 1)]
+
+    @property
+    def sampled_leads(self) -> list[timedelta]:
+        """The same with a rollout's thinned out, as errors change ever more slowly with the lead."""
+        if not self.rollout:
+            return self.leads
+        longest = self.rollout // self.step
+        counts = {round(longest ** (index / (_SAMPLED_LEADS - 1))) for index in range(_SAMPLED_LEADS)}
+        return [self.step * count for count in sorted(counts)]
 
     def with_role(self, *roles: Role) -> list[ChannelSpec]:
         """The channels that have one of these roles."""
@@ -105,7 +131,9 @@ class ModelSpec(_Frozen):
     operator: Component
     # Whether the operator gives a prognostic channel's change from the current state, or the field itself.
     output: Literal["change", "field"]
-    averages_flips: bool  # whether a forecast is the mean of those for the world and for its north-south flip
+    # Whether a forecast is the mean of those for the world and for its north-south flip. In an ensemble, every second
+    # member takes the flip.
+    averages_flips: bool
     imfs: int = Field(ge=0, le=MAX_IMFS)  # of each input channel, in a state
     sifts: int = Field(ge=1, le=100)  # for each IMF
 
@@ -113,6 +141,16 @@ class ModelSpec(_Frozen):
     def feature_names(self) -> set[str]:
         """Of the input features in any group."""
         return {feature.name for group in self.feature_groups for feature in group}
+
+    @property
+    def is_ensemble(self) -> bool:
+        """Whether it reads noise, and so gives members."""
+        return "noise" in self.feature_names
+
+    @property
+    def is_fitted_on_validation(self) -> bool:
+        """Whether it gets a calibration or a damping, once its weights are final."""
+        return self.is_ensemble or self.task.rollout is not None
 
 
 class ValueRange(_Frozen):

@@ -1,7 +1,8 @@
 """Durations and dates, as users type and read them. All times are UTC."""
 
+import math
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime, timedelta
 
 import numpy as np
@@ -16,6 +17,7 @@ _MINUTES_PER_UNIT = {
     **dict.fromkeys(["h", "hr", "hrs", "hour", "hours"], 60),
     **dict.fromkeys(["d", "day", "days"], 1440),
 }
+_MOST_LISTED = 4
 _MINUTES_LIMIT = 1_000_000 * 1440  # a million days, the same in any unit, so that what is read can be written back
 
 
@@ -31,24 +33,31 @@ def parse_duration(text: Duration) -> timedelta:
 
 
 def _minutes(text: Duration) -> float:
-    """Its length, or 0 if it has none that is fixed."""
+    """Its length, or NaN if it has none that is fixed."""
     if isinstance(text, timedelta):
         return text.total_seconds() / 60
     if isinstance(text, np.timedelta64) and np.datetime_data(text.dtype)[0] not in ("generic", "M", "Y"):
         return float(text / np.timedelta64(1, "m"))
     match = re.fullmatch(r"(\d+(?:\.\d+)?)\s*([a-z]+)", str(text).strip().lower())
     if not match:
-        return 0
+        return math.nan
     count, unit = match.groups()
-    return round(float(count) * _MINUTES_PER_UNIT.get(unit, 0), 6)  # 4.1h is whole minutes, though not in floats
+    return round(float(count) * _MINUTES_PER_UNIT.get(unit, math.nan), 6)  # 4.1h is whole minutes, though not in floats
 
 
-def parse_leads(leads: Leads) -> list[timedelta]:
+def parse_leads(leads: Leads, allow_zero: bool = False) -> list[timedelta]:
     """Read `6h`, `3h,6h,9h`, a range such as `6h-5d` in steps of its first, or a list of these. The result ascends."""
     found: set[timedelta] = set()
     for item in _lead_items(leads) or [""]:  # nothing at all is refused as an empty duration
         is_range = isinstance(item, str) and re.fullmatch(r"\s*\w[^-]*-[^-]+", item)
         ends = str(item).split("-") if is_range else [item]
+        if allow_zero and _minutes(ends[0]) == 0:
+            if is_range:
+                raise DcoError(
+                    f"A range goes in steps of its first lead. For '{item}', write 0h,1h-{str(ends[1]).strip()}."
+                )
+            found.add(timedelta(0))
+            continue
         first, last = parse_duration(ends[0]), parse_duration(ends[-1])
         if last % first:
             raise DcoError(f"In the leads '{item}', the last must be a multiple of the first, as in 6h-48h.")
@@ -71,6 +80,13 @@ def _lead_items(leads: Leads) -> list[Duration]:
 def format_leads(leads: Iterable[timedelta]) -> str:
     """Write leads as `parse_leads` reads them: `6h,12h`."""
     return ",".join(map(format_duration, leads))
+
+
+def format_lead_range(leads: Sequence[timedelta]) -> str:
+    """The same, but a long run of even steps as a range: `6h-120h`."""
+    if len(leads) > _MOST_LISTED and all(lead == count * leads[0] for count, lead in enumerate(leads, 1)):
+        return f"{format_duration(leads[0])}-{format_duration(leads[-1])}"
+    return format_leads(leads)
 
 
 def format_duration(duration: timedelta) -> str:

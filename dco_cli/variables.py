@@ -18,6 +18,9 @@ _SEA_LEVEL_HPA = 1013
 OWN_NAME = "dco_channel"  # an attribute that keeps a variable from being read back as a known one that it resembles
 
 
+DIRECTION = "wind_from_direction"  # the standard name of what is in degrees round the compass
+
+
 @dataclass(frozen=True)
 class Channel:
     """One two-dimensional field, such as `z500`."""

@@ -2,6 +2,7 @@ import os
 from pathlib import Path
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 import torch
 from hypothesis import settings
@@ -9,7 +10,7 @@ from hypothesis import settings
 import dco_cli
 from dco_cli.cli.app import main
 from dco_cli.geometry.grid import Grid
-from tests.weather import REGION, weather
+from tests.weather import REGION, noisy_weather, weather
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.register_profile("long", deadline=None, max_examples=5000, database=None)
@@ -70,3 +71,14 @@ def home(tmp_path_factory):
 @pytest.fixture(scope="session")
 def run(home):
     return home / "runs/globe"
+
+
+@pytest.fixture(scope="session")
+def ensemble(tmp_path_factory):
+    """An ensemble that learned from rollouts of a day, in a work folder to read and never to write."""
+    folder = tmp_path_factory.mktemp("ensemble")
+    dco_cli.prepare(noisy_weather(), scale="native", name="noisy", workdir=folder)
+    dco_cli.prepare(
+        noisy_weather().interp(latitude=np.arange(-70, 71, 14)), scale="native", name="fine", workdir=folder
+    )
+    return dco_cli.train("noisy", rollout="1d", ensemble=True, steps=200, config=SMALL, device="cpu", workdir=folder)

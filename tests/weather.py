@@ -37,3 +37,18 @@ def weather(grid=GLOBE, periods=60, step="6h", start="2020-02-20", times=None):
     fields["orography"] = (dims[1:], 500 + 400 * np.cos(np.deg2rad(lat)) * np.sin(np.deg2rad(5 * lon)), {"units": "m"})
     coords = {"time": times, "latitude": grid.lat, "longitude": grid.lon}
     return xr.Dataset(fields, coords, {"source": "Simulated waves"})
+
+
+NOISE_MEMORY = 0.8
+
+
+def noisy_weather(periods=240):
+    """Winds whose future is known only in distribution. A point keeps `NOISE_MEMORY` of its value, and has variance 1."""
+    fields = weather(periods=periods).drop_vars(list(CHANNELS))
+    random = np.random.default_rng(0)
+    for name in ("u10", "v10"):
+        values = random.standard_normal((periods, *GLOBE.shape))
+        for time in range(1, periods):
+            values[time] = NOISE_MEMORY * values[time - 1] + (1 - NOISE_MEMORY**2) ** 0.5 * values[time]
+        fields[name] = ("time", "latitude", "longitude"), values.astype("f4"), {"units": "m s-1"}
+    return fields

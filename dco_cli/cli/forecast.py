@@ -9,10 +9,12 @@ from typer import Argument, Option
 
 import dco_cli
 from dco_cli.cli.console import say
-from dco_cli.cli.options import Device, Member, Overlap, Rename, Workdir, run_names
+from dco_cli.cli.options import Device, Member, Overlap, Rename, Seed, Workdir, run_names
 from dco_cli.storage.disk import unused_path
 
-EXAMPLE = "dco forecast input.nc --grid 1.40625deg -o out.nc\n  dco forecast input.nc --points stations.csv -o out.csv"
+EXAMPLE = """dco forecast input.nc --grid 1.40625deg -o out.nc
+  dco forecast input.nc --points stations.csv -o out.csv
+  dco forecast input.nc --lead 1h-48h --ensemble 16 -o members.nc"""
 
 
 def command(
@@ -30,8 +32,28 @@ def command(
     lead: Annotated[
         list[str] | None,
         Option(
-            help="The lead times, such as 6h,12h, or 6h-5d for every 6 hours. Longer ones than the run's own are "
-            "reached by an autoregressive rollout. Default: the run's own.",
+            help="The lead times, such as 0h,6h,12h, or 1h-48h for every hour. Long ones are reached by an "
+            "autoregressive rollout, and those between the run's steps are interpolated. Default: the run's own.",
+            metavar="LIST",
+        ),
+    ] = None,
+    ensemble: Annotated[
+        int | None,
+        Option(
+            help="How many members to write, from a run that was trained with --ensemble. Without this or "
+            "--quantiles, such a run gives the mean of 16.",
+            metavar="N",
+        ),
+    ] = None,
+    quantiles: Annotated[
+        list[str] | None, Option(help="Write these in place of the members, such as 0.1,0.5,0.9.", metavar="LIST")
+    ] = None,
+    seed: Seed = None,
+    variables: Annotated[
+        list[str] | None,
+        Option(
+            help="What to write, such as t2m,ws10,wd10: targets, and a wind's speed and direction. "
+            "Default: all targets.",
             metavar="LIST",
         ),
     ] = None,
@@ -74,6 +96,10 @@ def command(
         run=run,
         time=time,
         lead=lead,
+        ensemble=ensemble,
+        quantiles=quantiles,
+        seed=seed,
+        variables=variables,
         grid=grid,
         like=like,
         points=points,

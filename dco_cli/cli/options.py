@@ -56,4 +56,5 @@ Rename = Annotated[
     list[str] | None,
     Option(help="Give a file's variable a channel's name, such as H500=z500. May be repeated.", metavar="OLD=NEW"),
 ]
+Seed = Annotated[int | None, Option(help="Which ensemble to draw the members from. Default: 0.", metavar="N")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace what already has this name.")]

@@ -12,7 +12,8 @@ from dco_cli.cli.options import Member, Overlap, Rename, RunData, Workdir, data_
 EXAMPLE = """dco plot
   dco plot first --kind curves
   dco plot --kind leads --lead 6h-5d
-  dco plot out.nc --channels z500 -o z500.png"""
+  dco plot out.nc --channels z500 -o z500.png
+  dco plot --kind ranks --lead 1d,3d"""
 
 
 def command(
@@ -23,16 +24,16 @@ def command(
         ),
     ] = None,
     kind: Annotated[
-        Literal["maps", "curves", "leads"],
+        Literal["maps", "curves", "leads", "ranks"],
         Option(
-            help="What to draw of a run: maps of the truth, the forecast and its error; learning curves; or error "
-            "by lead time."
+            help="What to draw of a run: maps of the truth, the forecast and its error; learning curves; error by "
+            "lead time; or an ensemble's rank histograms."
         ),
     ] = "maps",
     lead: Annotated[
         list[str] | None,
         Option(
-            help="The lead time of the maps, or several for --kind leads, such as 6h-5d. Default: the run's "
+            help="The lead time of the maps, or several for --kind leads or ranks, such as 6h-5d. Default: the run's "
             "longest for maps, and else all of its own.",
             metavar="LIST",
         ),
@@ -72,7 +73,8 @@ def command(
 ) -> None:
     """Draw a run's results, or a file's fields.
 
-    A run has maps, learning curves, and its error by lead time.
+    A run has maps, learning curves, and its error by lead time. An ensemble's forecast is drawn as maps of its
+    spread, or as plumes at points.
     """
     path = dco_cli.plot(
         thing,

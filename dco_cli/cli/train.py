@@ -10,7 +10,9 @@ from dco_cli.cli.console import keep_quiet, say, show_table
 from dco_cli.cli.options import Data, Device, Overwrite, Workdir, command_line, data_names, run_names
 from dco_cli.models.operators.registry import model_names
 
-EXAMPLE = "dco train --model dco --lead 9h\n  dco train --data coarse --lead 6h --minutes 3"
+EXAMPLE = """dco train --model dco --lead 9h
+  dco train --data coarse --lead 6h --minutes 3
+  dco train --rollout 5d --ensemble"""
 _EXAMPLE_REFINEMENT = 4  # from the paper's small grid to its large one
 
 
@@ -24,6 +26,17 @@ def command(
             help="The lead time, such as 9h, or several: 3h,6h,9h,12h. Default: one step of the data.", metavar="LIST"
         ),
     ] = None,
+    rollout: Annotated[
+        str | None,
+        Option(
+            help="The longest lead time that matters, such as 5d. The run predicts every changing input, and learns "
+            "from its own rollouts. --lead is then the length of each pass: by default 6h, or one step of the data.",
+            metavar="LEAD",
+        ),
+    ] = None,
+    ensemble: Annotated[
+        bool, Option("--ensemble", help="Make a probabilistic run, whose forecasts have calibrated members.")
+    ] = False,
     data: Data = None,
     name: Annotated[
         str | None,
@@ -84,6 +97,8 @@ def command(
         data,
         model=model,
         lead=lead,
+        rollout=rollout,
+        ensemble=ensemble,
         name=name,
         preset=preset,
         steps=steps,
@@ -107,13 +122,17 @@ def _show_validation(path: Path) -> None:
     run = dco_cli.inspect(path)
     say(f"The run {run['name']} is at {path}, with the weights of step {run['best_step']} of {run['steps']}.")
     say(f"Data: {run['origin']}")
-    say(f"RMSE at {run['lead']} on {run['validation_windows']} validation windows (latitude-weighted, root last):\n")
+    lead = run["step"] if run["rollout"] else run["lead"]
+    score = "RMSE of the mean of two members" if run["ensemble"] else "RMSE"
+    say(f"{score} at {lead} on {run['validation_windows']} validation windows (latitude-weighted, root last):\n")
     rows = [(row["name"], row["units"], row["validation_rmse"], row["persistence_rmse"]) for row in run["targets"]]
     show_table(["channel", "units", "model", "persistence"], rows)
     if behind := [name for name, _, rmse, persistence_rmse in rows if rmse >= persistence_rmse]:
         say(f"\nThe model does not beat persistence on {', '.join(behind)}.")
     else:
         say("\nThe model beats persistence on every target.")
+    if run["skill"]:
+        say(f"Skill horizon: {run['skill_horizon']}. {run['skill']}")
 
 
 def show_forecast_command(run: Path, workdir: Path | None) -> None:

@@ -1,5 +1,6 @@
 """A prepared data set, opened for reading."""
 
+import copy
 from collections.abc import Iterator, Sequence
 from contextlib import nullcontext, suppress
 from datetime import timedelta
@@ -64,6 +65,12 @@ class DataSet:
             "Prepare it again, or give its folder as --data."
         )
 
+    def seen_as(self, step: timedelta, targets: list[str]) -> Self:
+        """The same data, for a run that takes longer steps or predicts more of its channels."""
+        seen = copy.copy(self)
+        seen.manifest = self.manifest.model_copy(update={"step": step, "targets": targets})
+        return seen
+
     def to_xarray(self) -> xr.Dataset:
         """All its channels, not yet read."""
         in_seconds = xr.coders.CFDatetimeCoder(time_unit="s")  # model years may lie outside 1678 to 2262
@@ -109,7 +116,7 @@ class DataSet:
         if len(found):
             return found
         valid = [format_duration(n * step) for n in range(1, 9) if self.has_windows(split, n * step)]
-        if lead % step:
+        if lead % step and not len(find_windows(self.times, step, lead)):
             raise DcoError(
                 f"A lead of {format_duration(lead)} is not a multiple of the data set's step, "
                 f"{format_duration(step)}. Valid leads are {listing(valid)} and so on."

@@ -7,6 +7,7 @@ from dco_cli.geometry.grid import Grid
 
 STORE = "fields.zarr"  # its name in a data set's folder
 DIMS = ("time", "latitude", "longitude")
+ENSEMBLE_DIMS = ("number", "quantile")  # a forecast may have one of these
 
 
 def grid_coords(grid: Grid) -> dict[str, xr.Variable]:

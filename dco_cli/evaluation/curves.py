@@ -7,17 +7,17 @@ from matplotlib.dates import ConciseDateFormatter
 from matplotlib.figure import Figure
 
 from dco_cli.evaluation.layout import escaped, figure_for_curves
-from dco_cli.evaluation.verification import BASELINES
+from dco_cli.evaluation.verification import ALL_BASELINES
 from dco_cli.runs import LOG, Run
-from dco_cli.times import format_leads
+from dco_cli.times import format_lead_range
 
 SCORE_DIMS = ("lead", "model", "channel")
 POINT_DIMS = ("point", "prediction_timedelta", "time")
 
 _LEGEND_POINTS = 8
 _MOST_POINTS = 10  # matplotlib has as many colours
-_RATIOS = ("acc", "normalised_mse")  # the scores that are not in their channel's units
-_NEVER_NEGATIVE = ("rmse", "rmse_per_forecast", "normalised_mse")
+_RATIOS = ("acc", "normalised_mse", "spread_error_ratio")  # the scores that are not in their channel's units
+_NEVER_NEGATIVE = ("rmse", "rmse_per_forecast", "normalised_mse", "crps", "spread")
 
 
 def error_by_lead(score: xr.DataArray, names: list[str]) -> Figure:
@@ -28,10 +28,10 @@ def error_by_lead(score: xr.DataArray, names: list[str]) -> Figure:
     for axes, name in zip(figure.axes, names, strict=True):
         of_channel = score.sel(channel=name)
         for model in of_channel["model"].values:
-            style = "--" if model in BASELINES else "-"
+            style = "--" if model in ALL_BASELINES else "-"
             axes.plot(hours, of_channel.sel(model=model), style, marker=".", label=_legend_label(model))
         label = str(score.name or "score").replace("_", " ")
-        label = label.upper() if label in ("rmse", "acc") else label
+        label = label.upper() if label in ("rmse", "acc", "crps") else label
         if "units" in of_channel.coords and score.name not in _RATIOS:
             label += f" ({of_channel['units'].item()})"
         axes.set(title=name, xlabel="lead (hours)", ylabel=escaped(label), xlim=(0, None))
@@ -44,7 +44,7 @@ def error_by_lead(score: xr.DataArray, names: list[str]) -> Figure:
 def learning_curves(run: Run, names: list[str]) -> Figure:
     """Draw a run's losses against the training step, and the validation RMSE of each of the targets `names`."""
     manifest, log = run.manifest, pd.read_csv(run.path / LOG)
-    title = f"{run.name}: learning curves at {format_leads(manifest.leads)}"
+    title = f"{run.name}: learning curves at {format_lead_range(manifest.leads)}"
     figure = figure_for_curves(len(names) + 1, title, manifest.data.origin)
     loss, *panels = figure.axes
     loss.plot(log["step"], log["train_loss"], label="training")

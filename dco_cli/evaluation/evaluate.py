@@ -11,9 +11,13 @@ from dco_cli.data.dataset import DataSet
 from dco_cli.data.splits import PERIOD_NAMES, Split
 from dco_cli.errors import DcoError, listing
 from dco_cli.evaluation import bootstrap
-from dco_cli.evaluation.sums import DEFINITIONS
-from dco_cli.evaluation.verification import BASELINES, LabelledSums, Verification
+from dco_cli.evaluation.sums import DEFINITIONS, ENSEMBLE_DEFINITIONS, RANK_DEFINITION
+from dco_cli.evaluation.verification import ALL_BASELINES, LabelledSums, Verification, round_leads
+from dco_cli.geometry.grid import Grid
+from dco_cli.models.noise import Members
 from dco_cli.runs import Run
+from dco_cli.sizes import MAX_TIME_BYTES
+from dco_cli.storage.disk import format_bytes
 from dco_cli.storage.workspace import Location
 from dco_cli.times import Leads, parse_leads
 
@@ -22,6 +26,8 @@ def evaluate(
     runs: Location | Iterable[Location] | None = None,
     *,
     lead: Leads | None = None,
+    ensemble: int | None = None,
+    seed: int | None = None,
     split: Split = "test",
     data: Location | None = None,
     truth: Location | None = None,
@@ -30,10 +36,16 @@ def evaluate(
 ) -> xr.Dataset:
     """Score runs beside persistence, climatology and a local linear regression.
 
+    An ensemble also gets its fair CRPS, spread and rank histogram, beside a climatological ensemble and the regression
+    dressed with its own errors.
+
     Args:
         runs: One run's name or folder, or several. Default: the newest. Several also get their differences from the
             first, with intervals.
-        lead: The lead times to score, in place of each run's own. Longer ones are reached by a rollout.
+        lead: The lead times to score, in place of each run's own. Longer ones are reached by a rollout. A run that
+            learned from rollouts is by default scored at its first step and then at round leads, up to its longest.
+        ensemble: How many members of each ensemble to score. Default: 16.
+        seed: Which ensemble to draw them from. Default: 0.
         split: The period to score: "train", "val" or "test".
         data: The runs' data set, if it is not in the work folder.
         truth: A finer data set of the same times, to score against.
@@ -41,7 +53,8 @@ def evaluate(
         workdir: The work folder. Default: `DCO_WORKDIR`, or `./dco-work`.
 
     Returns:
-        Each score on `(lead, model, channel)`, with its definition. It is NaN where a run has another lead.
+        Each score on `(lead, model, channel)`, with its definition. It is NaN where a run has another lead. Beside an
+        ensemble, `rank_histogram` has a further dimension, `rank`.
     """
     labelled = _load(runs, workdir, device)
     first = next(iter(labelled.values())).manifest
@@ -49,25 +62,29 @@ def evaluate(
     observed = dataset if truth is None else DataSet.find(truth, workdir)
 
     asked = None if lead is None else parse_leads(lead)
-    leads = {label: asked or run.manifest.leads for label, run in labelled.items()}
-    for label, run in labelled.items():
-        run.plan(leads[label])  # a lead that it cannot reach is refused before any work
-    verification = Verification(dataset, observed, split, sorted(set().union(*leads.values())))
+    leads = {label: asked or round_leads(run.task, dataset, split) for label, run in labelled.items()}
+    members = _members(labelled, ensemble, seed)
+    for label, run in labelled.items():  # what cannot be scored is refused before any work
+        run.require_leads(leads[label], dataset.manifest.targets)
+        _require_memory(members[label], len(leads[label]) * len(dataset.manifest.targets), observed.grid)
+    most_members = max(len(one.numbers) for one in members.values())
+    steps = [run.task.step for run in labelled.values()]
+    verification = Verification(dataset, observed, split, sorted(set().union(*leads.values())), steps)
 
     sums: dict[timedelta, LabelledSums] = {one_lead: {} for one_lead in verification.windows}
     for label, run in labelled.items():
-        for one_lead, by_suffix in verification.run_sums(run, leads[label]).items():
+        for one_lead, by_suffix in verification.run_sums(run, leads[label], members[label]).items():
             sums[one_lead] |= {label + suffix: run_sums for suffix, run_sums in by_suffix.items()}
     for one_lead in sums:
-        sums[one_lead] |= verification.baseline_sums(one_lead)
+        sums[one_lead] |= verification.baseline_sums(one_lead, most_members)
 
     models = dict.fromkeys(label for by_label in sums.values() for label in by_label)
-    runs_first = sorted(models, key=lambda label: label in BASELINES)
-    parts = [_scores_at(one_lead, sums[one_lead], verification, compare=len(labelled) > 1) for one_lead in sums]
+    runs_first = sorted(models, key=lambda label: label in ALL_BASELINES)
+    parts = [_scores_at(one_lead, sums[one_lead], verification, most_members, len(labelled) > 1) for one_lead in sums]
     scores = xr.concat([part.reindex(model=runs_first) for part in parts], "lead")
     if caveat := _caveat(labelled, verification, split):
         scores.attrs["caveat"] = caveat
-    units = [channel.units for channel in first.data.channels(first.data.targets)]
+    units = [channel.units for channel in first.data.channels(dataset.manifest.targets)]
     return scores.assign_coords(units=("channel", units)).assign_attrs(
         data=dataset.name,
         origin=observed.manifest.origin,
@@ -93,8 +110,29 @@ def _load(runs: Location | Iterable[Location] | None, workdir: Location | None, 
                 f"{loaded[0].name} and {run.name} were trained on different data, so their scores do not "
                 "compare. Evaluate them one at a time."
             )
-    all_names = [*BASELINES, *(run.name for run in loaded)]
+    all_names = [*ALL_BASELINES, *(run.name for run in loaded)]
     return {run.name if all_names.count(run.name) == 1 else f"{run.path}/": run for run in loaded}
+
+
+def _members(runs: dict[str, Run], count: int | None, seed: int | None) -> dict[str, Members]:
+    """Of each run. Deterministic runs may stand beside an ensemble, but not be asked for members on their own."""
+    if count == 1:
+        raise DcoError("An ensemble's scores need at least 2 members. Give a larger --ensemble.")
+    has_ensemble = any(run.manifest.spec.is_ensemble for run in runs.values())
+    return {
+        label: run.members(count, seed) if run.manifest.spec.is_ensemble or not has_ensemble else run.members()
+        for label, run in runs.items()
+    }
+
+
+def _require_memory(members: Members, fields: int, grid: Grid) -> None:
+    """The members from one initial time are scored together."""
+    count = len(members.numbers)
+    if count > 1 and (needed_bytes := 4 * count * fields * grid.size) > MAX_TIME_BYTES:
+        raise DcoError(
+            f"{count:,} members from one time would take {format_bytes(needed_bytes)} of memory, past the limit of "
+            f"{format_bytes(MAX_TIME_BYTES)}. Score fewer with --ensemble, or fewer leads at once."
+        )
 
 
 def _caveat(runs: dict[str, Run], verification: Verification, split: Split) -> str:
@@ -108,19 +146,23 @@ def _caveat(runs: dict[str, Run], verification: Verification, split: Split) -> s
     return " ".join(filter(None, caveats))
 
 
-def _scores_at(lead: timedelta, sums: LabelledSums, verification: Verification, compare: bool) -> xr.Dataset:
+def _scores_at(
+    lead: timedelta, sums: LabelledSums, verification: Verification, members: int, compare: bool
+) -> xr.Dataset:
     """With `compare`, each model also gets its difference from the first."""
     reference = next(iter(sums.values())).mse_by_forecast
     by_model = []
     for model_sums in sums.values():
         scores = model_sums.scores(verification.std)
+        if members > 1:
+            scores |= model_sums.ensemble_scores()
         if compare:
             difference = bootstrap.rmse_difference(
                 model_sums.mse_by_forecast, reference, verification.forecasts_per_day
             )
             scores.update(zip(bootstrap.DEFINITIONS, difference, strict=True))
         by_model.append(scores)
-    definitions = DEFINITIONS | bootstrap.DEFINITIONS
+    definitions = DEFINITIONS | ENSEMBLE_DEFINITIONS | bootstrap.DEFINITIONS
     variables = {
         key: (("lead", "model", "channel"), [[scores[key] for scores in by_model]], {"definition": definitions[key]})
         for key in by_model[0]
@@ -132,4 +174,10 @@ def _scores_at(lead: timedelta, sums: LabelledSums, verification: Verification, 
         "windows": ("lead", [len(verification.windows[lead])]),
         "valid_times": ("lead", [verification.valid_times(lead)]),
     }
-    return xr.Dataset(variables, coords)
+    if members == 1:
+        return xr.Dataset(variables, coords)
+    no_histogram = np.full((len(verification.std), members + 1), np.nan)
+    histograms = [one.rank_histogram if one.ranks.size else no_histogram for one in sums.values()]
+    ranks = (("lead", "model", "channel", "rank"), [histograms], {"definition": RANK_DEFINITION})
+    ranked = xr.Dataset(variables, coords, {"members": members}).assign(rank_histogram=ranks)
+    return ranked.assign_coords(rank=np.arange(members + 1))

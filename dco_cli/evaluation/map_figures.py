@@ -13,6 +13,7 @@ from dco_cli.data.windows import Windows
 from dco_cli.errors import DcoError, listing
 from dco_cli.evaluation.layout import titled_figure
 from dco_cli.evaluation.maps import colour_range, draw_map, is_signed
+from dco_cli.evaluation.verification import scored_windows
 from dco_cli.runs import Run
 from dco_cli.times import format_duration, format_span, format_time
 from dco_cli.variables import Channel
@@ -23,37 +24,45 @@ _WIDE_MAP_INCHES = (10, 4.6)
 def forecast_and_truth(
     run: Run, data: DataSet, truth: DataSet, window: Windows, names: list[str]
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The run's forecast of one window, and what came true: each (name, row, column) on the grid of `truth`."""
+    """The run's members for one window, (member, name, row, column), and what came true, on the grid of `truth`."""
     TruthSource.of(truth).require_fit(data, window)
     initial_time, valid_time = data.times[window.current], data.times[window.targets]
     observed = truth.read_at(names, valid_time)[0]
     fields = data.read_at(data.manifest.changing_inputs, run.input_times(initial_time))
     leads = (valid_time - initial_time).tolist()
-    forecast = run.predict(fields, initial_time, run.points_on(truth.grid), leads)[0, 0]
-    columns = [data.manifest.targets.index(name) for name in names]
-    return forecast[columns].reshape(observed.shape), observed
+    run.require_leads(leads, names)
+    members = run.predict(fields, initial_time, run.points_on(truth.grid), leads, run.members(), names)[0, :, 0]
+    return members.reshape(-1, *observed.shape), observed
 
 
 def run_maps(
     run: Run, data: DataSet, truth: DataSet, names: list[str], lead: timedelta, initial_time: np.datetime64 | None
 ) -> Figure:
-    """Draw the truth, the forecast and its error for each target, from a time of the test period or else its last."""
-    windows = data.windows("test", lead)
+    """Draw the truth, the forecast and its error for each target, from a time of the test period or else its last.
+
+    An ensemble's forecast is its mean, and its spread is drawn too.
+    """
+    windows = scored_windows(data, "test", lead, [run.task.step])
     position = _position(data.times[windows.current], initial_time, "the test period's initial times")
     window = windows[[position]]
-    forecasts, observations = forecast_and_truth(run, data, truth, window, names)
+    members, observations = forecast_and_truth(run, data, truth, window, names)
 
     start = format_time(data.times[window.current[0]])
     title = f"{run.name}: {format_duration(lead)} ahead from {start} (test period)"
-    figure = titled_figure(len(names), 3, title, truth.manifest.origin)
+    figure = titled_figure(len(names), 3 + (len(members) > 1), title, truth.manifest.origin)
     panels, grid = iter(figure.axes), truth.grid
-    for channel, forecast, observed in zip(data.manifest.channels(names), forecasts, observations, strict=True):
+    for index, channel in enumerate(data.manifest.channels(names)):
+        forecast, observed = members[:, index].mean(0), observations[index]
         limits = colour_range(observed, is_signed(channel))
         draw_map(next(panels), observed, grid, f"{channel.name} truth", channel, limits)
         draw_map(next(panels), forecast, grid, f"{channel.name} forecast", channel, limits)
         error = forecast - observed
         label = f"{channel.name} forecast minus truth, RMSE {np.sqrt(grid.mean_square(error)):.3g}"
         draw_map(next(panels), error, grid, label, channel, colour_range(error, centred=True))
+        if len(members) > 1:
+            spread = members[:, index].std(0, ddof=1)
+            label = f"{channel.name} spread of {len(members)} members, {np.sqrt(grid.mean_square(spread)):.3g}"
+            draw_map(next(panels), spread, grid, label, channel, (0, float(spread.max()) or 1))
     return figure
 
 

@@ -4,7 +4,7 @@ Each forecast gives named, area-weighted sums, which add over points and over fo
 """
 
 from collections.abc import Iterable
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Self
 
 import numpy as np
@@ -18,6 +18,13 @@ DEFINITIONS = {
     "bias": "area-weighted mean of forecast minus truth",
     "acc": "each forecast's area-weighted, uncentred correlation of anomalies from the climatology, then their mean",
 }
+# Beside an ensemble, whose scores above are those of its members' mean.
+ENSEMBLE_DEFINITIONS = {
+    "crps": "area-weighted fair CRPS, unbiased for any number of members; of a single forecast, its absolute error",
+    "spread": "root of the area-weighted mean of the members' unbiased variance",
+    "spread_error_ratio": "spread over rmse, times sqrt(1 + 1/members): 1 where the truth is like one more member",
+}
+RANK_DEFINITION = "area-weighted share of the cases in which so many members lie below the truth; ties are shared out"
 
 
 def area_weights(grid: Grid) -> np.ndarray:
@@ -36,6 +43,9 @@ class Sums:
     squared_forecast_anomaly: np.ndarray
     squared_truth_anomaly: np.ndarray
     anomaly_product: np.ndarray
+    crps: np.ndarray
+    variance: np.ndarray  # of the members; NaN for a single forecast
+    ranks: np.ndarray  # with a last axis of the truth's rank among the members, which is empty for a single forecast
 
     @classmethod
     def of(
@@ -51,13 +61,49 @@ class Sums:
             return np.einsum("fcp,fcp,p->fc", first, second, weights)
 
         error = minus(forecast, truth)
-        anomaly_sums = [np.full(error.shape[:2], np.nan)] * 3
+        undefined = np.full(error.shape[:2], np.nan)
+        anomaly_sums = [undefined] * 3
         if climate is not None:
             predicted, observed = minus(forecast, climate), minus(truth, climate)
             pairs = (predicted, predicted), (observed, observed), (predicted, observed)
             anomaly_sums = [weighted_product(*pair) for pair in pairs]
-        weight = np.full(error.shape[:2], weights.sum())
-        return cls(weight, np.einsum("fcp,p->fc", error, weights), weighted_product(error, error), *anomaly_sums)
+        return cls(
+            weight=np.full(error.shape[:2], weights.sum()),
+            error=np.einsum("fcp,p->fc", error, weights),
+            squared_error=weighted_product(error, error),
+            squared_forecast_anomaly=anomaly_sums[0],
+            squared_truth_anomaly=anomaly_sums[1],
+            anomaly_product=anomaly_sums[2],
+            crps=np.einsum("fcp,p->fc", np.abs(error), weights),
+            variance=undefined,
+            ranks=np.empty((*error.shape[:2], 0)),
+        )
+
+    @classmethod
+    def of_members(
+        cls, members: np.ndarray, truth: np.ndarray, weights: np.ndarray, climate: np.ndarray | None = None
+    ) -> Self:
+        """The same for (forecast, member, channel, ...). The errors are those of the members' mean."""
+        count = members.shape[1]
+        if count == 1:
+            return cls.of(members[:, 0], truth, weights, climate)
+        by_point = (*truth.shape[:2], len(weights))
+        errors = np.empty((*by_point, count), np.float32)  # the members come last, where they sort quickly
+        np.subtract(
+            members.reshape(len(members), count, *by_point[1:]),
+            truth.reshape(by_point)[:, None],
+            out=np.moveaxis(errors, -1, 1),
+        )
+        errors.sort()
+        # Among sorted members, the sum of the distances of all pairs counts each with a factor of its own.
+        pair_factors = (2 * np.arange(count, dtype=np.float32) - count + 1) / (count * (count - 1))
+        crps = np.abs(errors).mean(-1) - errors @ pair_factors
+        return replace(
+            cls.of(members.mean(1, np.float64), truth, weights, climate),
+            crps=crps @ weights,
+            variance=errors.var(-1, ddof=1) @ weights,
+            ranks=_rank_weights(errors, weights),
+        )
 
     @classmethod
     def concatenate(cls, parts: Iterable["Sums"]) -> Self:
@@ -75,6 +121,26 @@ class Sums:
         """(channel,): over all the forecasts, with the root taken last."""
         return np.sqrt(self.squared_error.sum(0) / self.weight.sum(0))
 
+    @property
+    def spread_error_ratio(self) -> np.ndarray:
+        """(channel,): NaN for a single forecast, and where there is no error."""
+        members, squared_error = max(1, self.ranks.shape[2] - 1), self.squared_error.sum(0)
+        return np.sqrt((1 + 1 / members) * self.variance.sum(0) / np.where(squared_error > 0, squared_error, np.nan))
+
+    @property
+    def rank_histogram(self) -> np.ndarray:
+        """(channel, rank): the shares of `RANK_DEFINITION`."""
+        return self.ranks.sum(0) / self.weight.sum(0)[:, None]
+
+    def ensemble_scores(self) -> dict[str, np.ndarray]:
+        """The scores of `ENSEMBLE_DEFINITIONS`, each by channel."""
+        weight = self.weight.sum(0)
+        return {
+            "crps": self.crps.sum(0) / weight,
+            "spread": np.sqrt(self.variance.sum(0) / weight),
+            "spread_error_ratio": self.spread_error_ratio,
+        }
+
     def scores(self, std: np.ndarray) -> dict[str, np.ndarray]:
         """The scores of `DEFINITIONS`, each by channel. `std` is the training period's.
 
@@ -88,3 +154,14 @@ class Sums:
             "bias": self.error.sum(0) / self.weight.sum(0),
             "acc": (self.anomaly_product / np.where(norm > 0, norm, np.nan)).mean(0),
         }
+
+
+def _rank_weights(errors: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """From the members' (forecast, channel, point, member), the weight of the points at each rank of the truth."""
+    below, tied = np.count_nonzero(errors < 0, -1), np.count_nonzero(errors == 0, -1)
+    # A point's weight is spread over a run of ranks. It is added where that starts, and taken off past its end.
+    bins = errors.shape[-1] + 2
+    cases = np.arange(below.shape[0] * below.shape[1]).reshape(*below.shape[:2], 1)
+    shares, first = (weights / (tied + 1)).ravel(), (cases * bins + below).ravel()
+    added, taken_off = (np.bincount(at, shares, cases.size * bins) for at in (first, first + tied.ravel() + 1))
+    return (added - taken_off).reshape(*below.shape[:2], bins).cumsum(-1)[..., :-1].clip(min=0)

@@ -43,25 +43,25 @@ class Detail:
         grids: The input's grid, for each target that it has on a finer one than any that the run knows.
     """
 
-    def __init__(self, run: RunManifest, series: Series, destination: Destination) -> None:
-        self._run, self._series, self._destination = run, series, destination
+    def __init__(self, run: RunManifest, series: Series, destination: Destination, targets: list[str]) -> None:
+        self._run, self._series, self._destination, self._targets = run, series, destination, targets
         self._resolved = run.data.grid  # the finest grid that the run knows
         if run.truth and run.truth.grid.is_finer_than(run.data.grid):
             self._resolved = run.truth.grid
         self.grids: dict[str, Grid] = {}
-        for name in run.data.targets:
+        for name in targets:
             grids = list(series.grids(name)) if name in run.data.changing_inputs else []
             if grids and grids[0].is_finer_than(self._resolved) and all(grid.matches(grids[0]) for grid in grids):
                 self.grids[name] = grids[0]
 
     def add_to(self, values: np.ndarray, times: np.ndarray, leads: Sequence[timedelta]) -> None:
-        """Add the detail in place to (initial time, lead, target, point). Each target stays within its bounds."""
+        """Add the detail in place to (initial time, member, lead, target, point), within each one's bounds."""
         data, elevation_m = self._run.data, self._destination.elevation_m
         steps = np.array([lead / data.step for lead in leads])[:, None]
         # Most detail is relief, which a station's own elevation has accounted for already.
         is_wanted = True if elevation_m is None else np.isnan(elevation_m)
         for channel in data.channels(list(self.grids)):
-            forecasts = values[:, :, data.targets.index(channel.name)]
+            forecasts = values[..., self._targets.index(channel.name), :]
             for time, forecast in zip(times, forecasts, strict=True):
                 relief, weather, weather_per_step = self._split(channel, time)
                 forecast += is_wanted * (relief + weather_per_step**steps * weather)

@@ -14,7 +14,9 @@ from dco_cli.forecasting.destination import Spacing
 from dco_cli.forecasting.initial_times import Times
 from dco_cli.forecasting.model import Model
 from dco_cli.forecasting.point_tables import Points
+from dco_cli.forecasting.summary import Quantiles
 from dco_cli.storage.workspace import Location
+from dco_cli.text import Words
 from dco_cli.times import Leads
 
 
@@ -25,6 +27,10 @@ def forecast(
     run: Location | Model | None = ...,
     time: Times = ...,
     lead: Leads | None = ...,
+    ensemble: int | None = ...,
+    quantiles: Quantiles | None = ...,
+    seed: int | None = ...,
+    variables: Words | None = ...,
     grid: Spacing | None = ...,
     like: Files | None = ...,
     points: Points | None = ...,
@@ -43,6 +49,10 @@ def forecast(
     run: Location | Model | None = ...,
     time: Times = ...,
     lead: Leads | None = ...,
+    ensemble: int | None = ...,
+    quantiles: Quantiles | None = ...,
+    seed: int | None = ...,
+    variables: Words | None = ...,
     grid: Spacing | None = ...,
     like: Files | None = ...,
     points: Points | None = ...,
@@ -60,6 +70,10 @@ def forecast(
     run: Location | Model | None = None,
     time: Times = "latest",
     lead: Leads | None = None,
+    ensemble: int | None = None,
+    quantiles: Quantiles | None = None,
+    seed: int | None = None,
+    variables: Words | None = None,
     grid: Spacing | None = None,
     like: Files | None = None,
     points: Points | None = None,
@@ -83,8 +97,14 @@ def forecast(
             a slice, which may have open ends, take every such time, and a day given as the end includes its hours.
             One time, or a list or an array of them, takes exactly those, in ascending order. A time is a string or
             a date of Python, NumPy, pandas or xarray.
-        lead: The lead times, such as "6h", "6h,24h", "6h-5d" or timedeltas. Those that the run was not trained for
-            are reached by an autoregressive rollout. Default: the run's own.
+        lead: The lead times, such as "6h", "6h,24h", "6h-5d" or timedeltas, from "0h" on. Long ones are reached by
+            an autoregressive rollout, and those between the run's steps are interpolated. Default: the run's own.
+        ensemble: How many members to give, from a run that was trained as an ensemble. Without it or `quantiles`,
+            such a run gives the mean of 16.
+        quantiles: Those to give in place of the members, such as "0.1,0.5,0.9".
+        seed: Which ensemble to draw. A member depends on it, its own number and the initial time alone. Default: 0.
+        variables: What to give, such as "t2m,ws10,wd10": targets, and the speed and direction of any wind among them.
+            Default: all targets.
         grid: A spacing in degrees, such as 1.40625 or "1.40625deg". Default: the run's grid.
         like: A file or a Dataset whose grid to use.
         points: Places to forecast at. A CSV file, a DataFrame, a dict of columns or a list of dicts has `lat`, `lon`
@@ -101,7 +121,8 @@ def forecast(
 
     Returns:
         A Dataset with each target in physical units, on `(time, prediction_timedelta, latitude, longitude)` or
-        `(time, prediction_timedelta, point)`, where `time` is the initial time. With `output`, that file's path.
+        `(time, prediction_timedelta, point)`, where `time` is the initial time. Members or quantiles lie on a
+        dimension `number` or `quantile`, after `prediction_timedelta`. With `output`, that file's path.
     """
     if isinstance(run, Model):
         _require_on(device, run)
@@ -110,6 +131,10 @@ def forecast(
         files,
         time=time,
         lead=lead,
+        ensemble=ensemble,
+        quantiles=quantiles,
+        seed=seed,
+        variables=variables,
         grid=grid,
         like=like,
         points=points,

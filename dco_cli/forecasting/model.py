@@ -15,14 +15,17 @@ from dco_cli.data.naming import Renames
 from dco_cli.data.series import Overlap, open_series
 from dco_cli.forecasting.destination import Destination, Spacing, destination
 from dco_cli.forecasting.initial_times import Times, initial_times, parse_times
-from dco_cli.forecasting.job import ForecastJob, require_memory
+from dco_cli.forecasting.job import ForecastJob, Product, require_possible
 from dco_cli.forecasting.output import check_output
 from dco_cli.forecasting.point_tables import Points
+from dco_cli.forecasting.summary import Quantiles
+from dco_cli.forecasting.variables import chosen_variables
 from dco_cli.geometry.grid import Grid
 from dco_cli.models.query_points import QueryPoints
 from dco_cli.runs import Run
 from dco_cli.storage.workspace import Location, Workspace, as_path
-from dco_cli.times import Leads, format_duration, format_leads, parse_leads
+from dco_cli.text import Words
+from dco_cli.times import Leads, format_duration, format_lead_range, parse_leads
 
 _DESTINATIONS_KEPT = 4  # a service's few grids and station lists; the stencils of each take up to some 120 MB
 
@@ -65,6 +68,11 @@ class Model:
         return tuple(self._run.manifest.leads)
 
     @property
+    def is_ensemble(self) -> bool:
+        """Whether it can give members and quantiles."""
+        return self._run.manifest.spec.is_ensemble
+
+    @property
     def step(self) -> timedelta:
         """The time between its two input states."""
         return self._run.manifest.data.step
@@ -81,6 +89,10 @@ class Model:
         *,
         time: Times = ...,
         lead: Leads | None = ...,
+        ensemble: int | None = ...,
+        quantiles: Quantiles | None = ...,
+        seed: int | None = ...,
+        variables: Words | None = ...,
         grid: Spacing | None = ...,
         like: Files | None = ...,
         points: Points | None = ...,
@@ -97,6 +109,10 @@ class Model:
         *,
         time: Times = ...,
         lead: Leads | None = ...,
+        ensemble: int | None = ...,
+        quantiles: Quantiles | None = ...,
+        seed: int | None = ...,
+        variables: Words | None = ...,
         grid: Spacing | None = ...,
         like: Files | None = ...,
         points: Points | None = ...,
@@ -113,6 +129,10 @@ class Model:
         *,
         time: Times = "latest",
         lead: Leads | None = None,
+        ensemble: int | None = None,
+        quantiles: Quantiles | None = None,
+        seed: int | None = None,
+        variables: Words | None = None,
         grid: Spacing | None = None,
         like: Files | None = None,
         points: Points | None = None,
@@ -132,16 +152,17 @@ class Model:
         """
         run, data = self._run, self._run.manifest.data
         asked_times = parse_times(time)
-        leads = run.manifest.leads if lead is None else parse_leads(lead)
-        run.plan(leads)  # a lead that it cannot reach is refused before any file is read
+        leads = run.manifest.leads if lead is None else parse_leads(lead, allow_zero=True)
+        product = Product.of(run, ensemble, seed, quantiles)
+        chosen = chosen_variables(run.manifest, variables)
         where = destination(run.manifest, grid, like, points)
-        require_memory(run, leads, where)
+        require_possible(run, leads, chosen, product, where)
 
         with open_series(files, member, overlap, rename=rename, wanted=data.changing_inputs) as series:
             series.require_readable(data.changing_inputs)
             times = initial_times(series, data, asked_times)
             series.require_cover(data.changing_inputs, data.grid, "the model's grid", run.input_times(times))
-            job = ForecastJob(run, series, times, leads, where, self._query_points(where), keep_detail=detail)
+            job = ForecastJob(run, series, times, leads, chosen, product, where, self._query_points(where), detail)
             if output is None:
                 return job.to_dataset()
             other_inputs = [as_path(file) for file in (like, points) if isinstance(file, str | os.PathLike)]
@@ -154,7 +175,7 @@ class Model:
             f"<dco_cli.Model {self.name!r}: {manifest.config.model.name} on {self.device}\n"
             f"  inputs   {', '.join(self.inputs)}, at two times {format_duration(self.step)} apart\n"
             f"  targets  {', '.join(self.targets)}\n"
-            f"  leads    {format_leads(self.leads)}\n"
+            f"  leads    {format_lead_range(self.leads)}\n"
             f"  grid     {manifest.data.grid}>"
         )
 

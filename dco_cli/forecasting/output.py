@@ -1,79 +1,29 @@
-"""Forecasts as CF datasets, and as files written a block of times at once."""
+"""A forecast's file, written a block at once."""
 
-from collections.abc import Iterable, Iterator
-from datetime import timedelta
-from importlib.metadata import version
+import math
+from collections.abc import Iterable
 from pathlib import Path
-from typing import TextIO
+from typing import Any, TextIO
 
 import netCDF4
 import numpy as np
 import pandas as pd
 import xarray as xr
+import zarr
 
 from dco_cli.data.files import DECODER_LOCK, is_zarr
-from dco_cli.data.series import FORECAST_MARK
-from dco_cli.data.store import STORE
+from dco_cli.data.store import ENSEMBLE_DIMS, STORE
 from dco_cli.errors import DcoError
-from dco_cli.forecasting.destination import Destination
-from dco_cli.runs import Run
+from dco_cli.forecasting.layout import Layout, Slab
+from dco_cli.geometry.blocks import blocks
 from dco_cli.storage.disk import netcdf_writing
 from dco_cli.storage.staging import staged
 from dco_cli.storage.workspace import MANIFEST
 from dco_cli.text import escape_formulas
 
-_TIME_ENCODING = {"units": "hours since 1970-01-01", "calendar": "proleptic_gregorian", "dtype": "f8"}
-_LEAD_ENCODING = {"units": "hours", "dtype": "f8"}
-_HISTORY = f"Made by dco {version('dco-cli')}"
-
-
-def forecast_dataset(
-    values: np.ndarray,
-    times: np.ndarray,
-    leads: list[timedelta],
-    destination: Destination,
-    run: Run,
-    origin: str,
-    caveat: str,
-) -> xr.Dataset:
-    """Lay a forecast out by the CF conventions, with one variable for each target.
-
-    `values` is (initial time, lead, target, point). `origin` is the input's, and `caveat` any reason for doubt.
-    """
-    data, model = run.manifest.data, run.manifest.config.model
-    dims = ("time", "prediction_timedelta", *destination.sizes)
-    shape = (len(times), len(leads), *destination.sizes.values())
-    fields = {
-        channel.name: (dims, values[:, :, index].reshape(shape), channel.attrs())
-        for index, channel in enumerate(data.channels(data.targets))
-    }
-    attrs = {
-        "Conventions": "CF-1.8",
-        "title": f"Forecast by the run {run.name}",
-        "source": f"Forecast by {model.name} ({model.preset} preset), trained on: {data.origin}",
-        "history": _HISTORY,
-        "input_data": origin,
-        FORECAST_MARK: data.fingerprint,
-    }
-    if caveat:
-        attrs["caveat"] = caveat
-    dataset = xr.Dataset(fields, _time_coords(times, leads) | destination.coords, attrs)
-    for coordinate in dataset.coords.values():
-        coordinate.encoding["_FillValue"] = None
-    return dataset
-
-
-def _time_coords(times: np.ndarray, leads: list[timedelta]) -> dict[str, xr.Variable]:
-    lead_times = np.array(leads, "timedelta64[s]")
-    # forecast_reference_time would say more, but CF checkers refuse it on a dimension called time.
-    initial = {"standard_name": "time", "long_name": "initial time", "axis": "T"}
-    lead = {"standard_name": "forecast_period", "long_name": "lead"}
-    valid = {"standard_name": "time", "long_name": "valid time"}
-    return {
-        "time": xr.Variable("time", times, initial, _TIME_ENCODING),
-        "prediction_timedelta": xr.Variable("prediction_timedelta", lead_times, lead, _LEAD_ENCODING),
-        "valid_time": xr.Variable(("time", "prediction_timedelta"), times[:, None] + lead_times, valid, _TIME_ENCODING),
-    }
+_CHUNK_VALUES = 2**20  # at most, unless one map has more
+_LEAST_ROW_BYTES = 45  # of a CSV row before its values: a place and two dates
+_ROWS_AT_ONCE = 200_000
 
 
 def check_output(path: Path, is_grid: bool, inputs: Iterable[Path]) -> None:
@@ -90,49 +40,90 @@ def check_output(path: Path, is_grid: bool, inputs: Iterable[Path]) -> None:
         raise DcoError(f"{path} is a folder that holds something other than Zarr. Give -o another name.")
 
 
-def write_forecast(parts: Iterator[xr.Dataset], path: Path) -> Path:
-    """Write blocks of initial times as they come, in the format of the suffix. `path` is replaced once all are in."""
+def least_bytes(layout: Layout, path: Path) -> int:
+    """About the least that the file will take."""
+    row_bytes = np.dtype(np.float32).itemsize * len(layout.channels)
+    if path.suffix.lower() == ".csv":
+        row_bytes = _LEAST_ROW_BYTES + 2 * row_bytes
+    return math.prod(layout.shape) * row_bytes
+
+
+def write_forecast(layout: Layout, slabs: Iterable[Slab], path: Path) -> Path:
+    """Write the slabs as they come, in the format of the suffix. `path` is replaced once all are in."""
     with staged(path) as aside:
         if path.suffix.lower() == ".csv":
             with aside.open("w", encoding="utf-8", newline="") as file:
-                write_csv(parts, file)
+                write_csv(map(layout.dataset, slabs), file)
         elif path.suffix.lower() == ".zarr":
-            next(parts).to_zarr(aside, zarr_format=2)
-            for part in parts:
-                part.drop_encoding().to_zarr(aside, append_dim="time", zarr_format=2)
+            _write_zarr(layout, slabs, aside)
         else:
-            _write_netcdf(parts, aside)
+            _write_netcdf(layout, slabs, aside)
     return path
 
 
-def _write_netcdf(parts: Iterator[xr.Dataset], path: Path) -> None:
-    # xarray cannot append along a dimension of a NetCDF file, so later blocks go through netCDF4.
-    for index, part in enumerate(parts):
-        with DECODER_LOCK, netcdf_writing():
-            if index == 0:
-                part.to_netcdf(path, engine="netcdf4", unlimited_dims=["time"])
-            else:
-                _append(part, path)
+def _chunks(layout: Layout) -> tuple[int, ...]:
+    """One initial time, one member, and as many leads as are small together."""
+    _, leads, *others = layout.shape
+    places = others[1:] if layout.ensemble_dim else others
+    leads_together = min(leads, max(1, _CHUNK_VALUES // math.prod(places)))
+    return (1, leads_together, *[1] * (len(others) - len(places)), *places)
 
 
-def _append(part: xr.Dataset, path: Path) -> None:
-    with netCDF4.Dataset(path, "a") as file:
-        start = len(file.dimensions["time"])
-        for name, variable in part.variables.items():
-            if "time" in variable.dims:
-                file[str(name)][start:] = xr.conventions.encode_cf_variable(variable).values
+def _variable_attrs(layout: Layout) -> dict[str, dict[str, str]]:
+    """Each variable's attributes, which name its auxiliary coordinates as xarray would."""
+    auxiliary = " ".join(sorted(str(name) for name in layout.frame.coords if name not in layout.dims))
+    return {channel.name: channel.attrs() | {"coordinates": auxiliary} for channel in layout.channels}
+
+
+def _write_netcdf(layout: Layout, slabs: Iterable[Slab], path: Path) -> None:
+    # xarray cannot write a part of a variable to NetCDF, so it writes the coordinates alone.
+    with DECODER_LOCK, netcdf_writing():
+        layout.frame.reset_coords().to_netcdf(path, engine="netcdf4", unlimited_dims=["time"])
+        with netCDF4.Dataset(path, "a") as file:
+            for name, attrs in _variable_attrs(layout).items():
+                variable = file.createVariable(name, "f4", layout.dims, fill_value=np.nan, chunksizes=_chunks(layout))
+                variable.setncatts(attrs)
+    for slab in slabs:
+        with DECODER_LOCK, netcdf_writing(), netCDF4.Dataset(path, "a") as file:
+            for name, values in layout.fields(slab).items():
+                file[name][layout.region(slab)] = values
+
+
+def _write_zarr(layout: Layout, slabs: Iterable[Slab], path: Path) -> None:
+    layout.frame.reset_coords().to_zarr(path, zarr_format=2, consolidated=False)
+    group, arrays = zarr.open_group(path, zarr_format=2), {}
+    for name, attrs in _variable_attrs(layout).items():
+        attributes: dict[str, Any] = {**attrs, "_ARRAY_DIMENSIONS": list(layout.dims)}
+        arrays[name] = group.create_array(
+            name, shape=layout.shape, dtype="f4", chunks=_chunks(layout), fill_value=np.nan, attributes=attributes
+        )
+    for slab in slabs:
+        for name, values in layout.fields(slab).items():
+            arrays[name][layout.region(slab)] = values
+    zarr.consolidate_metadata(path, zarr_format=2)
 
 
 def write_csv(parts: Iterable[xr.Dataset], file: TextIO) -> None:
-    """Write a row for each initial time, lead and point. A caveat gets a last column, as CSV has no attributes."""
-    for index, part in enumerate(parts):
-        table = part.to_dataframe(["time", "prediction_timedelta", "point"]).reset_index()
-        table["lead_hours"] = table["prediction_timedelta"] / pd.Timedelta(hours=1)
-        table["name"] = escape_formulas(table["name"])
-        place = [column for column in ("name", "latitude", "longitude", "elevation") if column in part.coords]
-        columns = [*place, "time", "lead_hours", "valid_time", *part.data_vars]
-        if "caveat" in part.attrs:
-            table["caveat"] = part.attrs["caveat"]
-            columns.append("caveat")
-        header = escape_formulas(pd.Series(columns)).tolist() if index == 0 else False
-        table[columns].to_csv(file, header=header, index=False, date_format="%Y-%m-%dT%H:%M", lineterminator="\n")
+    """Write a row for each initial time, member or quantile, lead and point."""
+    is_first = True
+    for part in parts:
+        order = [dim for dim in ("time", *ENSEMBLE_DIMS, "prediction_timedelta", "point") if dim in part.dims]
+        # A row takes far more memory than its values do.
+        along = next((dim for dim in order if part.sizes[dim] > 1), "time")
+        rows_each = math.prod(part.sizes.values()) // part.sizes[along]
+        for block in blocks(part.sizes[along], max(1, _ROWS_AT_ONCE // rows_each)):
+            table = _table(part.isel({along: block}), order)
+            header = escape_formulas(table.columns.to_series()).tolist() if is_first else False
+            table.to_csv(file, header=header, index=False, date_format="%Y-%m-%dT%H:%M", lineterminator="\n")
+            is_first = False
+
+
+def _table(part: xr.Dataset, order: list[str]) -> pd.DataFrame:
+    """A caveat gets a last column, as CSV has no attributes."""
+    table = part.to_dataframe(order).reset_index()
+    table["lead_hours"] = table["prediction_timedelta"] / pd.Timedelta(hours=1)
+    table["name"] = escape_formulas(table["name"])
+    place = [column for column in ("name", "latitude", "longitude", "elevation") if column in part.coords]
+    marks = [column for column in ("interpolated", *ENSEMBLE_DIMS) if column in part.coords]
+    table = table[[*place, "time", "lead_hours", "valid_time", *marks, *part.data_vars]]
+    return table.assign(caveat=part.attrs["caveat"]) if "caveat" in part.attrs else table

@@ -17,6 +17,7 @@ from dco_cli.models.augmentation import EVEN, NORTH_SOUTH, TIME_REVERSAL, parity
 from dco_cli.models.batch import State, StepInputs
 from dco_cli.models.diurnal import CYCLE_TERMS, cycle_terms, cycle_values, day_angle, sun_height
 from dco_cli.models.halo import Halo
+from dco_cli.models.noise import smoothing
 from dco_cli.models.normalisation import Normalisation
 from dco_cli.models.queries import grid_xyz
 from dco_cli.models.scattering import ANGLES, Scattering
@@ -31,6 +32,7 @@ class Map(NamedTuple):
     name: str
     parity: int = EVEN
     is_faint: bool = False  # far smaller than a standardised field, as IMFs and wavelet responses are
+    is_noise: bool = False
 
 
 class Feature(nn.Module):
@@ -331,9 +333,56 @@ class LeadTime(Feature):
         return lead[:, None, None, None].expand(-1, 1, *self.shape)
 
 
+class ElapsedLead(Feature):
+    """How far a rollout has come, and so how far its states can be trusted. Past the trained length it stays there."""
+
+    name = "elapsed_lead"
+
+    def __init__(self, spec: ModelSpec) -> None:
+        super().__init__()
+        self.shape, self.step_s = spec.task.grid.shape, spec.task.step.total_seconds()
+        self.most_steps = max(1, len(spec.task.learned_leads) - 1)
+        self.maps = [Map("elapsed lead")]
+
+    def forward(self, inputs: StepInputs, normalisation: Normalisation) -> Tensor:
+        elapsed_s = torch.zeros_like(inputs.valid_time_s) if inputs.elapsed_s is None else inputs.elapsed_s
+        steps = (elapsed_s / self.step_s).float().clamp(max=self.most_steps)
+        return steps.log1p()[:, None, None, None].expand(-1, 1, *self.shape)
+
+
+class Noise(Feature):
+    """An ensemble member's noise: a map of unit variance for each correlation length, in cells."""
+
+    name = "noise"
+    # (map, row, row) and (map, column, column)
+    row_filters: Tensor
+    column_filters: Tensor
+    # The calibration: a factor on the noise, and its correlation from one step to the next.
+    amplitude: Tensor
+    correlation: Tensor
+
+    def __init__(self, spec: ModelSpec, widths_cells: list[float]) -> None:
+        super().__init__()
+        grid = spec.task.grid
+        self.shape = (len(widths_cells), *grid.shape)
+        for name, size, wraps in zip(("row_filters", "column_filters"), grid.shape, (False, grid.wraps), strict=True):
+            filters = torch.empty(len(widths_cells), size, size)
+            for index, width in enumerate(widths_cells):
+                filters[index] = torch.tensor(smoothing(size, width, wraps))
+            self.register_buffer(name, filters, persistent=False)
+        self.register_buffer("amplitude", torch.ones(()))
+        self.register_buffer("correlation", torch.zeros(()))
+        self.maps = [Map(f"noise {number}", is_noise=True) for number in range(1, len(widths_cells) + 1)]
+
+    def forward(self, inputs: StepInputs, normalisation: Normalisation) -> Tensor:
+        if inputs.noise is None:
+            return self.amplitude.new_zeros(len(inputs.valid_time_s), *self.shape)
+        return self.amplitude * (self.row_filters @ inputs.noise @ self.column_filters.mT)
+
+
 _CLASSES: list[type[Feature]] = [
     *(Fields, Imfs, WaveletResponses, Tendency, HighPass, Gradients),
-    *(DiurnalCycle, MeanHighPass, SolarForcing, Position, FlipFlags, StaticFields, LeadTime),
+    *(DiurnalCycle, MeanHighPass, SolarForcing, Position, FlipFlags, StaticFields, LeadTime, ElapsedLead, Noise),
 ]
 FEATURES = {feature.name: feature for feature in _CLASSES}
 

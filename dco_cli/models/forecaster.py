@@ -1,10 +1,10 @@
 """The wrapper that makes a weather model of any operator.
 
 `features` builds the operator's input maps and `augmentation` flips them. `normalisation` takes its output back to
-physical units, and `downscaling` adds what a finer truth knows of each place.
+physical units, and `downscaling` adds what a finer truth knows of each place. `damping` fades what a rollout can no
+longer predict.
 """
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -14,8 +14,11 @@ from torch import Tensor, nn
 from dco_cli.emd.decompose import standardised_imfs
 from dco_cli.models.augmentation import NORTH_SOUTH, Augmentation, parity, sign_table
 from dco_cli.models.batch import State, StepInputs
+from dco_cli.models.damping import Damping
+from dco_cli.models.diurnal import cycle_terms, cycle_values
 from dco_cli.models.downscaling import Downscaling
-from dco_cli.models.features import InputFeatures
+from dco_cli.models.features import DiurnalCycle, InputFeatures, Noise
+from dco_cli.models.noise import TRAINING_MEMBERS
 from dco_cli.models.normalisation import Normalisation
 from dco_cli.models.operators.base import Latent, Sizes
 from dco_cli.models.operators.registry import operator_class
@@ -30,7 +33,14 @@ class _Encoded(NamedTuple):
     latents: list[tuple[Latent, Tensor | None]]  # each with the flip that the operator saw it in
     base: Tensor | None  # (slot, sample, target): the anomaly that a predicted change is added to
     output_scale: Tensor  # (sample, target, 1)
-    valid_time_s: Tensor
+    valid_time_s: Tensor | None  # None for a correction, to which no mean and no offset is added
+
+
+class Prediction(NamedTuple):
+    """What one forward pass gives, where it is asked for. Each is physical (sample, target, point)."""
+
+    at_points: Tensor | None
+    state: Tensor | None  # on the model's grid, to step on from
 
 
 class Forecaster(nn.Module):
@@ -53,6 +63,7 @@ class Forecaster(nn.Module):
         self.normalisation = Normalisation(task)
         self.features = InputFeatures(spec)
         self.downscaling = Downscaling(task.downscaling, len(task.targets)) if task.downscaling else None
+        self.damping = Damping(task) if task.rollout and not spec.is_ensemble else None
 
         sizes = Sizes(
             grid=task.grid,
@@ -61,6 +72,7 @@ class Forecaster(nn.Module):
             outputs=len(task.targets),
             query_features=len(self.downscaling.static) if self.downscaling else 0,
             faint_maps=sum(one.is_faint for one in self.features.maps),
+            members=TRAINING_MEMBERS if spec.is_ensemble else 1,
         )
         self.operator = operator_class(spec.operator.name).build(spec.operator.arguments, sizes)
         self.augmentation = Augmentation(task.grid, self.operator.subdivision)
@@ -86,6 +98,22 @@ class Forecaster(nn.Module):
         """Where its tensors are."""
         return self.lower_bounds.device
 
+    @property
+    def noise(self) -> Noise | None:
+        """The feature that makes it an ensemble, if it is one."""
+        return next((feature for feature in self.features.values() if isinstance(feature, Noise)), None)
+
+    def input_fields(self, state: Tensor) -> Tensor:
+        """A `Prediction.state` as a state's (sample, input channel, row, column)."""
+        columns = [state[:, self.task.target_names.index(channel.name)] for channel in self.task.inputs]
+        return torch.stack(columns, 1).unflatten(2, self.task.grid.shape)
+
+    def target_fields(self, fields: Tensor) -> Tensor:
+        """A state's (sample, input channel, row, column) by target. A diagnostic target is NaN."""
+        inputs = self.task.inputs
+        missing = torch.full_like(fields[:, 0], torch.nan)
+        return torch.stack([fields[:, inputs.index(one)] if one in inputs else missing for one in self.task.targets], 1)
+
     def state(self, fields: Tensor, time_s: Tensor) -> State:
         """A state from physical (..., input channel, row, column). Its IMFs are sifted on the CPU, with no gradient.
 
@@ -106,27 +134,64 @@ class Forecaster(nn.Module):
         """Any number of points to forecast at."""
         return QueryPoints.at(self.task, self.queries, self.device, lat_deg, lon_deg, elevation_m)
 
+    def state_queries(self, lat_deg: np.ndarray, lon_deg: np.ndarray, _: np.ndarray | None = None) -> Queries:
+        """For a state to step on from. That must be like the data, and not like a finer truth."""
+        queries = self.queries(lat_deg, lon_deg)
+        return queries._replace(offsets=torch.zeros_like(queries.offsets))
+
     def state_points(self) -> QueryPoints:
-        """The model's own grid, for a state to step on from. That must be like the data, and not like a finer truth."""
+        """The model's own grid, as `state_queries`."""
+        return QueryPoints.at(self.task, self.state_queries, self.device, *self.task.grid.points(), None)
 
-        def without_offsets(lat_deg: np.ndarray, lon_deg: np.ndarray, _: np.ndarray | None) -> Queries:
-            queries = self.queries(lat_deg, lon_deg)
-            return queries._replace(offsets=torch.zeros_like(queries.offsets))
-
-        return QueryPoints.at(self.task, without_offsets, self.device, *self.task.grid.points(), None)
-
-    def forward(self, inputs: StepInputs, places: Sequence[QueryPoints], flip: Tensor | None = None) -> list[Tensor]:
-        """The forecast at each of `places`: physical (sample, target, point). The states are encoded once for all.
+    def forward(
+        self,
+        inputs: StepInputs,
+        points: QueryPoints | None,
+        flip: Tensor | None = None,
+        state_points: QueryPoints | None = None,
+    ) -> Prediction:
+        """The forecast at `points`, and the next state at `state_points`. The states are encoded once for both.
 
         Given a `flip`, the operator sees the world flipped that way, and its output is flipped back. Outside
         training, each target is held within its bounds.
         """
         encoded = self._encode(inputs, flip)
-        return [self._decode_all(encoded, points) for points in places]
+        state = None if state_points is None else self.bounded(self._decode_all(encoded, state_points))
+        if points is None:
+            return Prediction(None, state)
+        return Prediction(state if points is state_points else self.bounded(self._decode_all(encoded, points)), state)
+
+    def bounded(self, values: Tensor) -> Tensor:
+        """Outside training, (..., target, point) held within each target's bounds."""
+        return values if self.training else values.clamp(self.lower_bounds, self.upper_bounds)
+
+    def cycle_maps(self, time_s: Tensor) -> Tensor:
+        """(sample, target, row, column): the usual diurnal cycle, about some constant, or zero if it knows none."""
+        task = self.task
+        maps = self.lower_bounds.new_zeros(len(time_s), len(task.targets), task.grid.size)
+        for feature in self.features.values():
+            if isinstance(feature, DiurnalCycle):
+                columns = [task.target_names.index(channel.name) for channel in feature.channels]
+                maps[:, columns] = cycle_values(cycle_terms(time_s, feature.xyz), feature.coefficients)
+        return maps.unflatten(2, task.grid.shape)
+
+    def anomaly(self, maps: Tensor, time_s: Tensor) -> Tensor:
+        """Physical (sample, target, row, column), less the damping's climatology and the diurnal cycle."""
+        assert self.damping
+        return self.damping.anomaly(maps - self.cycle_maps(time_s), time_s)
+
+    def interpolate(self, maps: Tensor, points: QueryPoints, time_s: Tensor | None = None) -> Tensor:
+        """Take (sample, target, row, column) to `points` as a forecast is, with nothing from the operator.
+
+        Given their times, the maps are fields, and get a finer truth's offsets. Otherwise they are differences.
+        """
+        anomalies = maps if time_s is None else maps - self.normalisation.target_mean[..., None]
+        return self._decode_all(_Encoded([], slot_table(anomalies), maps.new_ones(()), time_s), points)
 
     def _encode(self, inputs: StepInputs, flip: Tensor | None) -> _Encoded:
         groups = self.features(inputs, self.normalisation)
-        flips = [None, self.north_south_flip] if flip is None and self.spec.averages_flips else [flip]
+        is_averaged = flip is None and self.spec.averages_flips and not self.spec.is_ensemble
+        flips = [None, self.north_south_flip] if is_averaged else [flip]
         latents = []
         for seen in flips:
             flipped = groups
@@ -155,7 +220,7 @@ class Forecaster(nn.Module):
         return parts[0] if len(parts) == 1 else torch.cat(parts, 2)
 
     def _decode(self, encoded: _Encoded, queries: Queries) -> Tensor:
-        scale = encoded.output_scale / len(encoded.latents)
+        scale = encoded.output_scale / max(1, len(encoded.latents))
         values = scale.new_zeros(()) if encoded.base is None else queries.interpolation.interpolate(encoded.base)
         for latent, flip in encoded.latents:
             flipped = queries if flip is None else self.augmentation.flip_queries(queries, flip)
@@ -163,10 +228,11 @@ class Forecaster(nn.Module):
                 output = self.operator.decode(latent, flipped).float()
             signed_scale = scale if flip is None else scale * self.target_signs[flip]
             values = torch.addcmul(values, output, signed_scale)
+        if encoded.valid_time_s is None:
+            return values
         if self.downscaling:
             values = values + self.downscaling.offset(encoded.valid_time_s, queries)
-        values = values + self.normalisation.target_mean
-        return values if self.training else values.clamp(self.lower_bounds, self.upper_bounds)
+        return values + self.normalisation.target_mean
 
     def _operator_precision(self) -> torch.autocast:
         is_mixed = self.mixed_precision and self.training

@@ -26,8 +26,8 @@ class Normalisation(nn.Module):
         for name in ("input_scale", "tendency_scale", "high_pass_scale"):
             self.register_buffer(name, torch.ones(inputs, 1, 1))
         self.register_buffer("target_mean", torch.zeros(targets, 1))
-        self.register_buffer("output_scales", torch.ones(len(task.leads), targets, 1))
-        leads_s = torch.tensor([lead.total_seconds() for lead in task.leads], dtype=torch.float64)
+        self.register_buffer("output_scales", torch.ones(len(task.sampled_leads), targets, 1))
+        leads_s = torch.tensor([lead.total_seconds() for lead in task.sampled_leads], dtype=torch.float64)
         self.register_buffer("leads_s", leads_s, persistent=False)
 
     def standardise(self, fields: Tensor) -> Tensor:

@@ -22,13 +22,14 @@ from pydantic import (
 )
 
 from dco_cli.config import Config
-from dco_cli.errors import DcoError
+from dco_cli.errors import DcoError, listing
 from dco_cli.geometry.grid import Grid
 from dco_cli.migrations import migrated, newest_format
 from dco_cli.sizes import MAX_GRID_POINTS
 from dco_cli.spec import Duration, ModelSpec, TrainingWeather
 from dco_cli.storage.staging import staged
 from dco_cli.storage.workspace import MANIFEST
+from dco_cli.times import format_duration
 from dco_cli.variables import Channel
 
 
@@ -194,13 +195,41 @@ class Validation(BaseModel):
     persistence_rmse: dict[str, float]
 
 
+class Skill(BaseModel):
+    """How far ahead a run beats the best of the simple baselines, on the validation period."""
+
+    score: Literal["RMSE", "CRPS"]
+    horizons: dict[str, timedelta] = Field(min_length=1)  # by target: it wins at every lead that was scored up to this
+    reach: Duration  # the longest lead that could be scored
+    forecasts: int  # at that lead
+
+    @property
+    def horizon(self) -> timedelta:
+        """That of all targets together."""
+        return min(self.horizons.values())
+
+    def __str__(self) -> str:
+        if self.horizon == self.reach:
+            return (
+                f"On validation data its {self.score} beats the best simple baseline's up to "
+                f"{format_duration(self.reach)}, the longest lead that was checked, with {self.forecasts} forecast(s)."
+            )
+        weakest = listing((name for name, horizon in self.horizons.items() if horizon == self.horizon), 6)
+        if not self.horizon:
+            return f"On validation data its {self.score} of {weakest} loses to a simple baseline from the first lead."
+        return (
+            f"On validation data its {self.score} beats the best simple baseline's up to "
+            f"{format_duration(self.horizon)}, and then loses on {weakest}."
+        )
+
+
 class RunManifest(Manifest):
     """What a run was trained on and with, the model that it is, and how it ended."""
 
     format_version: int = newest_format("run")
     kind: Literal["run"] = "run"
     data_name: str
-    data: DataManifest
+    data: DataManifest  # as the run sees it: with its own step and targets
     truth_name: str | None = None
     truth: DataManifest | None = None
     init: str | None = None  # the run whose weights it started from
@@ -214,6 +243,7 @@ class RunManifest(Manifest):
     steps_done: int = 0
     seconds: float = 0
     best: Validation | None = None
+    skill: Skill | None = None  # of a run that learned from rollouts
     diverged: bool = False  # and so ended early, with the best weights from before
 
     @model_validator(mode="after")
@@ -229,14 +259,14 @@ class RunManifest(Manifest):
         if not set(data.changing_names) <= set(self.training_weather.ranges):
             raise ValueError("each changing channel must have its training range")
         all_scores = (self.best.rmse, self.best.persistence_rmse) if self.best else ()
-        if not all(np.isfinite(scores.get(name, np.nan)) for scores in all_scores for name in data.targets):
+        if not all(np.isfinite(scores.get(name, np.nan)) for scores in all_scores for name in task.main_targets):
             raise ValueError("each target must have its scores")
         return self
 
     @property
     def leads(self) -> list[timedelta]:
         """Those that it was trained for."""
-        return self.spec.task.leads
+        return self.spec.task.learned_leads
 
     def init_saw(self, start: datetime, end: datetime) -> bool:
         """Whether the run that it started from, or one before that, learned from some date in this period."""

@@ -63,10 +63,11 @@ def _maps(study: Study, part: Part, preset: str) -> Figure:
         return figure
 
     pairs = [forecast_and_truth(study.run_of(experiment), data, truth, window, names) for experiment in shown]
-    forecasts, observations = np.array(pairs).swapaxes(0, 1)  # each (experiment, channel, row, column)
+    forecasts = np.concatenate([forecast for forecast, _ in pairs])  # (experiment, channel, row, column)
+    observations = pairs[0][1]
     panels = np.array(figure.axes).reshape(len(shown) + 1, len(names))
     for column, channel in enumerate(data.manifest.channels(names)):
-        fields, observed = forecasts[:, column], observations[0, column]
+        fields, observed = forecasts[:, column], observations[column]
         limits, kind = colour_range(observed, is_signed(channel)), "forecast"
         draw_map(panels[0, column], observed, truth.grid, f"{channel.name} truth", channel, limits)
         if part.key == "figure3":

@@ -36,6 +36,7 @@ class TrainingState:
         self.parameters: list[Tensor] = list(model.parameters())
         self._ema_parameters: list[Tensor] = list(self.ema.parameters())
         self.best: dict[str, Tensor] = {}
+        self.carried: dict[str, Tensor] = {}  # the `CarriedStates` of all processes, as of the last checkpoint
         self.history = History()
         self._learning_rate = torch.zeros((), device=model.device)  # a tensor, so that a CUDA graph sees it change
         self.optimisers = _optimisers(model, config, self._learning_rate)
@@ -56,6 +57,7 @@ class TrainingState:
     def save(self, folder: Path) -> None:
         """Write the checkpoint. A tensor's name is that of its part, a slash, and its own."""
         parts = {"model": self.model.state_dict(), "average": self.ema.state_dict(), "best": self.best}
+        parts["carried"] = self.carried
         for number, optimiser in enumerate(self.optimisers):
             parts |= {f"{number}:{index}": state for index, state in optimiser.state_dict()["state"].items()}
         tensors = {f"{part}/{name}": tensor for part, named in parts.items() for name, tensor in named.items()}
@@ -75,6 +77,7 @@ class TrainingState:
                 migrated_tensors(parts[part], file.format_version, self.model.spec.feature_names)
                 for part in ("model", "average", "best")
             )
+            self.carried = parts["carried"]
             self.model.load_state_dict(model)
             self.ema.load_state_dict(ema)
         except (SafetensorError, RuntimeError, KeyError, TypeError, ValueError):

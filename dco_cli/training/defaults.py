@@ -11,9 +11,11 @@ from dco_cli.devices import can_compile
 from dco_cli.emd.cache import chosen_imfs
 from dco_cli.errors import DcoError
 from dco_cli.models.augmentation import is_symmetric
+from dco_cli.models.noise import TRAINING_MEMBERS
 from dco_cli.models.operators.base import Preferences, Situation
 from dco_cli.models.operators.registry import operator_class
 from dco_cli.training.distributed import Processes
+from dco_cli.training.goal import Goal
 
 Value = TypeVar("Value")
 
@@ -23,6 +25,7 @@ _LEAST_WEIGHT_DECAY = 0.05
 _ADDED_WEIGHT_DECAY = {"default": 0.55, "paper": 0.45}  # with scarce data
 _LEAST_AUGMENTED_SCARCITY = 0.1  # with more data than this, the flips are not worth a forecast's second pass
 _MOST_REVERSAL = 0.3
+_MSE_SHARE = 0.5  # the mean is learned twice as fast from single samples as from pairs of members
 
 _BATCH_POINTS = {"cpu": 16384, "cuda": 65536}  # grid points times samples, in each process
 _LEAST_BATCHES_PER_EPOCH = 32  # though a batch of 8 is always allowed
@@ -35,15 +38,21 @@ _FULL_RATE_STEPS = 6000
 _COMPILE_STEPS = 40_000  # on an H100, compiling takes 50 s and saves a third of each step
 
 
-def resolve_config(options: Options, data: DataSet, windows: int, has_truth: bool, processes: Processes) -> Config:
+def resolve_config(
+    options: Options, data: DataSet, windows: int, has_truth: bool, processes: Processes, goal: Goal | None = None
+) -> Config:
     """A run's whole config. With no budget given it has a number of steps, so that a seed fixes the result.
 
     `windows` counts the training windows of one lead.
     """
     log_range = np.log10([_SCARCE_WINDOWS, _PLENTIFUL_WINDOWS])
     scarcity = float(np.interp(math.log10(windows), log_range, [1, 0]))
-    model = _model_config(options.model, data, has_truth, scarcity)
-    training = _training_config(options.training, model, data, windows, has_truth, scarcity, processes)
+    chosen = options.model
+    if goal and goal.rollout and chosen.imfs is None:  # those of its own forecasts would be sifted at every pass
+        chosen = chosen.model_copy(update={"imfs": 0})
+    model = _model_config(chosen, data, has_truth, scarcity)
+    members = TRAINING_MEMBERS if goal and goal.is_ensemble else 1
+    training = _training_config(options.training, model, data, windows, members, has_truth, scarcity, processes)
     if (model.mirror or training.reversal) and not (model.states == "both" and is_symmetric(data.grid)):
         raise DcoError(
             'mirror and reversal need states = "both", on a grid that circles the globe evenly about the equator.'
@@ -92,12 +101,13 @@ def _training_config(
     model: ModelConfig,
     data: DataSet,
     windows: int,
+    members: int,
     has_truth: bool,
     scarcity: float,
     processes: Processes,
 ) -> TrainingConfig:
     preferences, hardware = preferences_of(model), processes.device.type
-    batch_size = chosen.batch_size or _batch_size(data.grid.size, windows, preferences, processes)
+    batch_size = chosen.batch_size or _batch_size(data.grid.size, windows, members, preferences, processes)
 
     steps = chosen.steps
     if steps is None and chosen.minutes is None:
@@ -123,18 +133,20 @@ def _training_config(
         learning_rate=_chosen_or(chosen.learning_rate, learning_rate),
         weight_decay=_chosen_or(chosen.weight_decay, weight_decay),
         reversal=_chosen_or(chosen.reversal, round(_MOST_REVERSAL * scarcity, 2) if is_flipped else 0),
+        mse_share=_chosen_or(chosen.mse_share, _MSE_SHARE),
         mixed_precision=chosen.mixed_precision,
         launch=chosen.launch or _launch(suits_compiling, expected_steps, processes),
         keep_on_card=_chosen_or(chosen.keep_on_card, True),
     )
 
 
-def _batch_size(grid_points: int, windows: int, preferences: Preferences, processes: Processes) -> int:
-    """Enough samples to keep the devices busy, in a multiple of their number."""
+def _batch_size(grid_points: int, windows: int, members: int, preferences: Preferences, processes: Processes) -> int:
+    """Enough samples to keep the devices busy, and for each of them whole ensembles of so many members."""
     to_fill_devices = _BATCH_POINTS[processes.device.type] * processes.count // grid_points
     most = max(8, windows // _LEAST_BATCHES_PER_EPOCH)
     size = max(min(to_fill_devices, most), preferences.least_batch_size, 1)
-    return -(-size // processes.count) * processes.count
+    multiple = members * processes.count
+    return -(-size // multiple) * multiple
 
 
 def _launch(suits_compiling: bool, steps: float, processes: Processes) -> Launch:

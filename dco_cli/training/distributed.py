@@ -6,7 +6,7 @@ from datetime import timedelta
 from typing import Self, TypeVar
 
 import torch
-from torch import distributed
+from torch import Tensor, distributed
 
 from dco_cli.devices import choose_device
 
@@ -47,6 +47,20 @@ class Processes:
     def is_rank_zero(self) -> bool:
         """Whether this process validates, writes and prints."""
         return self.rank == 0
+
+    def share(self, samples: int) -> slice:
+        """Which of a batch's samples this process takes."""
+        each = samples // self.count
+        return slice(self.rank * each, (self.rank + 1) * each)
+
+    def gather(self, share: Tensor) -> Tensor:
+        """A whole batch on the CPU, from each process's `share` of it. All wait here for each other."""
+        share = share.cpu().contiguous()
+        if not self.is_distributed:
+            return share
+        shares = [torch.empty_like(share) for _ in range(self.count)]
+        distributed.all_gather(shares, share)
+        return torch.cat(shares)
 
     def broadcast(self, value: Value) -> Value:
         """Rank 0's value, in every process. All wait here for each other."""

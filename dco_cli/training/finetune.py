@@ -21,20 +21,25 @@ def with_parents_network(options: Options, parent: RunManifest, parent_name: str
     if changes := differences(options.model.model_dump(exclude=_REGULARISATION), network):
         raise DcoError(f"The run {parent_name} has {'; '.join(changes)}. A run that starts from it keeps its network.")
     regularisation = options.model.model_dump(include=_REGULARISATION)
-    return Options(model=ModelOptions(**network, **regularisation), training=options.training)
+    training = options.training
+    if training.mse_share is None and parent.spec.is_ensemble:  # it has a spread, which the MSE would wear away
+        training = training.model_copy(update={"mse_share": 0})
+    return Options(model=ModelOptions(**network, **regularisation), training=training)
 
 
 def copy_weights(model: Forecaster, parent: Forecaster, parent_name: str) -> None:
     """Copy the operator's weights, and not the statistics. Input maps and targets are matched by name.
 
-    A map that the parent never saw starts with no weight, and a new target with random ones.
+    A map that the parent never saw starts with no weight, and a new target with random ones. So does new noise, as
+    members that start alike would have no gradient to part them.
     """
     names, parents_names = _axis_names(model), _axis_names(parent)
     axes = model.operator.named_axes()
     if not axes and (names != parents_names or model.task.grid.shape != parent.task.grid.shape):
         raise DcoError(
             f"To start from {parent_name}, a run must have its inputs, targets and grid, in the same order, and like "
-            f"it one lead or several (see `dco inspect {parent_name}`). Only an anchored DCO can move to others."
+            f"it one lead or several, --rollout and --ensemble (see `dco inspect {parent_name}`). Only an anchored DCO "
+            "can move to others."
         )
     parents_weights = dict(parent.operator.named_parameters())
     for key, parameter in model.operator.named_parameters():
@@ -42,7 +47,7 @@ def copy_weights(model: Forecaster, parent: Forecaster, parent_name: str) -> Non
             kind, axis = axes[key]
             new, old = parameter.data.movedim(axis, 0), parents_weights[key].detach().movedim(axis, 0)
             if kind == "maps":
-                new.zero_()
+                new[[not one.is_noise for one in model.features.maps] * (len(new) // len(names[kind]))] = 0
             _copy_by_name(new, old, names[kind], parents_names[kind])
         elif key in parents_weights and parents_weights[key].shape == parameter.shape:
             parameter.data.copy_(parents_weights[key])

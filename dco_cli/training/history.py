@@ -36,6 +36,7 @@ class History(BaseModel, ser_json_inf_nan="constants"):
     seconds: float = 0.0
     loss_sum: float = 0.0  # over the steps since the last entry
     entries: list[Entry] = []
+    crps_from_step: int | None = None  # where an ensemble went from the MSE to the CRPS, if it has
 
     @property
     def best(self) -> Validation:

@@ -14,6 +14,8 @@ from dco_cli.data.files import DECODER_LOCK
 from dco_cli.devices import bfloat16_is_fast
 from dco_cli.errors import DcoError
 from dco_cli.models.forecaster import Forecaster
+from dco_cli.models.noise import TRAINING_MEMBERS
+from dco_cli.models.rollout import inference
 from dco_cli.progress import log
 from dco_cli.runs import EXAMPLE_INPUT, WEIGHTS, Run
 from dco_cli.seeding import seeded
@@ -21,13 +23,16 @@ from dco_cli.storage.disk import netcdf_writing, reading, require_room
 from dco_cli.storage.manifests import DataManifest, RunManifest
 from dco_cli.storage.staging import staged
 from dco_cli.storage.tensors import save_tensors
+from dco_cli.training.calibration import calibrate
 from dco_cli.training.checkpoints import CHECKPOINT, TrainingState, checkpoint_bytes
+from dco_cli.training.damping import fit_damping
 from dco_cli.training.distributed import Processes
 from dco_cli.training.finetune import copy_weights
 from dco_cli.training.history import open_logs
 from dco_cli.training.loop import TrainingLoop
 from dco_cli.training.memory import require_step_memory
 from dco_cli.training.samples import Samples
+from dco_cli.training.skill import skill_of
 from dco_cli.training.statistics import fit_statistics
 
 # Validation, twenty times over, must not eat a short budget. So its windows are thinned to the least of these.
@@ -35,6 +40,7 @@ _VALIDATION_POINTS = 300_000
 _VALIDATION_WINDOWS_PER_MINUTE = 16
 _STEPS_PER_VALIDATION_WINDOW = 10
 _LEAST_VALIDATION_WINDOWS = 32
+_FIT_PASSES_PER_SAMPLE, _LEAST_FIT_PASSES, _MOST_FIT_PASSES = 0.15, 200, 20_000
 
 
 class DivergedError(DcoError):
@@ -72,6 +78,8 @@ class TrainingJob:
         batch_size = config.training.batch_size
         if batch_size % processes.count:
             raise DcoError(f"{processes.count} processes cannot share a batch_size of {batch_size} equally.")
+        if self.manifest.spec.is_ensemble and batch_size % (multiple := TRAINING_MEMBERS * processes.count):
+            raise DcoError(f"An ensemble learns from pairs of members, so give a batch_size that {multiple} divides.")
         training, validation = self._samples()
         require_room(self.folder, 2 * checkpoint_bytes(self.manifest.parameters), "Checkpointing this model")
         state = new_state(self.manifest, training, processes.device, self.parent)
@@ -89,9 +97,9 @@ class TrainingJob:
         no_logs = nullcontext(lambda: None)
         with open_logs(state.history, self.folder, self.tensorboard) if processes.is_rank_zero else no_logs as update:
             save = partial(state.save, self.folder)
-            is_sound = TrainingLoop(state, config, training, validation, processes, update, save).run()
+            is_sound = TrainingLoop(state, self.manifest, training, validation, processes, update, save).run()
         if processes.is_rank_zero:
-            self._finish(state, diverged=not is_sound)
+            self._finish(state, training, validation, diverged=not is_sound)
 
     def _samples(self) -> tuple[Samples, Samples]:
         """Those of the training and of the validation period."""
@@ -104,8 +112,10 @@ class TrainingJob:
             (budget.steps or math.inf) / _STEPS_PER_VALIDATION_WINDOW,
         )
         most_windows = max(_LEAST_VALIDATION_WINDOWS, int(affordable))
-        training = Samples(data, truth, "train", manifest.leads, manifest.spec.imfs)
-        return training, Samples(data, truth, "val", manifest.leads, manifest.spec.imfs, most_windows)
+        task, imfs = manifest.spec.task, manifest.spec.imfs
+        main_targets = task.main_targets if task.rollout else None
+        training = Samples(data, truth, "train", task.leads, imfs, main_targets=main_targets)
+        return training, Samples(data, truth, "val", task.leads, imfs, most_windows, main_targets)
 
     def _resume(self, state: TrainingState) -> None:
         if (self.folder / CHECKPOINT).exists():
@@ -147,18 +157,47 @@ class TrainingJob:
         with staged(self.folder / EXAMPLE_INPUT) as aside, DECODER_LOCK, netcdf_writing():
             example.to_netcdf(aside, engine="netcdf4")
 
-    def _finish(self, state: TrainingState, diverged: bool) -> None:
-        history = state.history
+    def _finish(self, state: TrainingState, training: Samples, validation: Samples, diverged: bool) -> None:
+        history, manifest = state.history, self.manifest
         if diverged:
             _require_something_learned(state)
+        passes = _passes_for_each_fit(state, manifest)
+        if manifest.spec.is_fitted_on_validation:
+            _fit_on_validation(state, training, validation, passes)
         save_tensors(state.best, self.folder / WEIGHTS)
         ending = {"steps_done": history.step, "seconds": history.seconds, "best": history.best, "diverged": diverged}
-        self.manifest.model_copy(update=ending).save(self.folder)
+        manifest = manifest.model_copy(update=ending)
+        manifest.save(self.folder)
+        if manifest.spec.task.rollout:
+            log.info("Finding the skill horizon on the validation period.")
+            data = training.data.seen_as(DataManifest.load(self.data).step, manifest.spec.task.main_targets)
+            skill = skill_of(Run(self.folder, str(state.model.device), self.name), data, passes // 2)
+            manifest.model_copy(update={"skill": skill}).save(self.folder)
+
+
+def _passes_for_each_fit(state: TrainingState, run: RunManifest) -> int:
+    """How many forward passes the work after training may take: about as long as a twentieth of the training did."""
+    trained = state.history.step * run.config.training.batch_size
+    both_flips = 2 if run.spec.averages_flips and not run.spec.is_ensemble else 1
+    return min(_MOST_FIT_PASSES, max(_LEAST_FIT_PASSES, int(_FIT_PASSES_PER_SAMPLE * trained / both_flips)))
+
+
+def _fit_on_validation(state: TrainingState, training: Samples, validation: Samples, passes: int) -> None:
+    """Give the best weights their calibration or their damping."""
+    model = state.ema
+    model.load_state_dict(state.best)
+    with inference(model.device):
+        if model.noise:
+            log.info("Calibrating the spread on the validation period.")
+            calibrate(model, model.noise, validation, passes)
+        if model.damping:
+            fit_damping(model, model.damping, training, validation, passes)
+    state.keep_as_best()
 
 
 def _reopened(path: Path, manifest: DataManifest) -> DataSet:
     with manifest.staying_at(path):
-        return DataSet(path)
+        return DataSet(path).seen_as(manifest.step, manifest.targets)
 
 
 def _require_something_learned(state: TrainingState) -> None:

@@ -9,8 +9,9 @@ from contextlib import closing, contextmanager
 
 import torch
 
-from dco_cli.config import Config, TrainingConfig
+from dco_cli.config import TrainingConfig
 from dco_cli.progress import track
+from dco_cli.storage.manifests import RunManifest
 from dco_cli.training.checkpoints import TrainingState, checkpoint_bytes
 from dco_cli.training.distributed import Processes
 from dco_cli.training.history import Entry, History
@@ -20,6 +21,7 @@ from dco_cli.training.step import TrainingStep
 from dco_cli.training.validation import Validator
 
 VALIDATIONS = 20
+_ROLLOUT_VALIDATIONS = 8  # as each takes several times as long
 _MOST_VALIDATION_SHARE = 0.1  # of a budget in minutes
 _CHECKPOINTS = 10
 _CHECKPOINT_EVERY_S = 240
@@ -47,20 +49,22 @@ class TrainingLoop:
     def __init__(
         self,
         state: TrainingState,
-        config: Config,
+        run: RunManifest,
         training: Samples,
         validation: Samples,
         processes: Processes,
         log: Callable[[], None],
         save: Callable[[], None],
     ) -> None:
-        self._state, self._history, self._budget = state, state.history, config.training
+        self._state, self._history, self._budget = state, state.history, run.config.training
         self._processes, self._log, self._save = processes, log, save
-        self._step = TrainingStep(state, config, training.truth.grid, processes)
+        self._step = TrainingStep(state, run, processes)
         self._validate = Validator(state.ema, validation)
-        self._batches = batches(training, config, self._history.step, processes)
+        self._batches = batches(training, run, self._history.step, processes)
         # It stays on the device, so that adding to it never makes a GPU wait.
         self._loss_sum = torch.tensor(self._history.loss_sum, dtype=torch.float64, device=processes.device)
+        self._is_ensemble = run.spec.is_ensemble
+        self._validations = _ROLLOUT_VALIDATIONS if run.spec.task.rollout else VALIDATIONS
         self._status = ""
         # The run's clock, which stands still during checkpoints.
         self._clock_start = time.monotonic() - self._history.seconds
@@ -72,13 +76,17 @@ class TrainingLoop:
         with _deferred_stop() as stop, closing(self._batches), track("Training", 1) as advance:
             advance(min(spent(history, budget), 1))
             while (before := spent(history, budget)) < 1:
+                if self._is_ensemble and history.crps_from_step is None and before >= budget.mse_share:
+                    history.crps_from_step = history.step
                 batch, flip = next(self._batches)
                 self._loss_sum += self._step(batch, flip, learning_rate(history, budget))
                 history.step += 1
                 history.seconds, is_stopping = self._processes.agree(self._clock_s(), stop.is_set())
                 after = min(spent(history, budget), 1)
 
-                if _passes_mark(before, after, VALIDATIONS) and not self._is_sound_on_validation(is_last=after == 1):
+                if _passes_mark(before, after, self._validations) and not self._is_sound_on_validation(
+                    is_last=after == 1
+                ):
                     return False
                 advance(after - before, self._status)
                 if is_stopping or self._is_checkpoint_due(before, after):
@@ -126,6 +134,7 @@ class TrainingLoop:
     def _checkpoint(self) -> None:
         self._history.loss_sum = float(self._loss_sum)
         self._saved_at_s, paused = self._history.seconds, time.monotonic()
+        self._step.gather_carried()
         if self._processes.is_rank_zero:
             self._save()
         self._processes.broadcast(None)  # torchrun would kill rank 0 if the others left while it wrote

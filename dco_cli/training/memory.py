@@ -8,6 +8,7 @@ from torch import Tensor
 
 from dco_cli.errors import DcoError
 from dco_cli.models.forecaster import Forecaster
+from dco_cli.models.noise import TRAINING_MEMBERS
 from dco_cli.models.query_points import QueryPoints
 from dco_cli.models.rollout import rollout
 from dco_cli.seeding import seeded
@@ -19,10 +20,11 @@ _COPIES = 3  # of each weight, held all through a step: its EMA, the best of tho
 
 def require_step_memory(model: Forecaster, samples: Samples, batch_size: int) -> None:
     """Refuse a step that cannot fit. The figure is a lower bound, so that nothing that could run is refused."""
-    first_sample = _kept_bytes(model, samples, 1)
-    each_further = _kept_bytes(model, samples, 2) - first_sample if batch_size > 1 else 0
+    least = TRAINING_MEMBERS if model.noise else 1
+    first = _kept_bytes(model, samples, least)
+    each_further = _kept_bytes(model, samples, 2 * least) - first if batch_size > least else 0
     weights = _COPIES * sum(weight.nbytes for weight in model.parameters())
-    needed = first_sample + each_further * (batch_size - 1) + weights
+    needed = first + each_further * (batch_size // least - 1) + weights
     if needed > (available := psutil.virtual_memory().total):
         raise DcoError(
             f"A step of this model needs at least {format_bytes(needed)} of memory, and the machine has "
@@ -44,5 +46,5 @@ def _kept_bytes(model: Forecaster, samples: Samples, count: int) -> int:
     batch = samples.batch(samples.windows[[0] * count], model.device)
     points = QueryPoints.of(model.queries(*model.task.grid.points()))
     with seeded(0), torch.autograd.graph.saved_tensors_hooks(tally, lambda _: torch.empty(0)):
-        rollout(model, batch, points, flip=model.north_south_flip if model.spec.averages_flips else None)
+        next(rollout(model, batch, points, flip=model.north_south_flip if model.spec.averages_flips else None))
     return total

@@ -2,7 +2,6 @@
 
 import math
 import re
-from datetime import timedelta
 
 from pydantic import JsonValue
 
@@ -13,20 +12,22 @@ from dco_cli.models.operators.base import FAINT_IMF_GAIN
 from dco_cli.spec import ChannelSpec, Component, DownscalingSpec, ModelSpec, Role, Task, ValueRange
 from dco_cli.storage.manifests import DataManifest
 from dco_cli.training.defaults import preferences_of
+from dco_cli.training.goal import Goal
 from dco_cli.variables import Channel, quantity_of
 
 # Data that oversteps a bound by more than this share of its own range is not what its name says: it may be an anomaly.
 _BOUND_SLACK = 0.1
+_NOISE_WIDTHS_CELLS = (0, 0, 0.7, 0.7, 1.5, 1.5, 4, 12)  # errors come in every size, and most are small
 
 
 def resolve_spec(
     config: ModelConfig,
     data: DataManifest,
     truth: DataManifest | None,
-    leads: list[timedelta],
+    goal: Goal,
     ranges: dict[str, ValueRange],
 ) -> ModelSpec:
-    """A channel's bound is kept only where the training period's `ranges` bear it out."""
+    """`data` is as the run sees it. A channel's bound is kept only where the training period's `ranges` bear it out."""
     channels = data.changing + data.static
     downscaling = None
     if truth:
@@ -35,14 +36,18 @@ def resolve_spec(
     task = Task(
         grid=data.grid,
         step=data.step,
-        leads=leads,
+        leads=goal.leads,
         channels=[_channel_spec(one, _role(one.name, data), channels, ranges.get(one.name)) for one in channels],
         target_names=data.targets,
+        main_targets=goal.main_targets,
+        rollout=goal.rollout,
         downscaling=downscaling,
     )
     return ModelSpec(
         task=task,
-        feature_groups=_feature_groups(config, task, knows_parities=all(map(quantity_of, data.changing))),
+        feature_groups=_feature_groups(
+            config, task, goal.is_ensemble, knows_parities=all(map(quantity_of, data.changing))
+        ),
         operator=Component(name=config.name, arguments=config.operator_settings),
         output=config.output,
         averages_flips=config.mirror,
@@ -55,13 +60,17 @@ def _feature(name: str, **arguments: JsonValue) -> Component:
     return Component(name=name, arguments=arguments)
 
 
-def _feature_groups(config: ModelConfig, task: Task, knows_parities: bool) -> list[list[Component]]:
+def _feature_groups(config: ModelConfig, task: Task, is_ensemble: bool, knows_parities: bool) -> list[list[Component]]:
     """The input features, by their names in `models/features.py`. A new default is a new list here."""
     shared = []
     if task.names("static"):
         shared.append(_feature("static"))
     if len(task.leads) > 1:
         shared.append(_feature("lead_time"))
+    if task.rollout:
+        shared.append(_feature("elapsed_lead"))
+    if is_ensemble:
+        shared.append(_feature("noise", widths_cells=[*_NOISE_WIDTHS_CELLS]))
     if config.states == "apart":
         return [[*_modes(config, state), _feature("fields", state=state), *shared] for state in ("current", "previous")]
 

@@ -1,13 +1,12 @@
 """Which run `--resume` means, and whether it is still the same run."""
 
-from datetime import timedelta
 from pathlib import Path
 
 from dco_cli.config import Options
 from dco_cli.errors import DcoError, listing
 from dco_cli.storage.manifests import RunManifest
 from dco_cli.storage.workspace import MANIFEST, Location, Workspace
-from dco_cli.times import format_leads
+from dco_cli.training.goal import Request
 from dco_cli.training.options import differences
 
 
@@ -28,15 +27,14 @@ def require_unchanged(
     name: str,
     run: RunManifest,
     options: Options,
-    leads: list[timedelta] | None,
+    request: Request,
     truth: Location | None,
     init: Location | None,
 ) -> None:
     """Refuse to resume a run with other settings than it was started with."""
     changes = differences(options.model.model_dump(), run.config.model.model_dump())
     changes += differences(options.training.model_dump(), run.config.training.model_dump())
-    if leads not in (None, run.leads):
-        changes.append(f"a lead of {format_leads(run.leads)}")
+    changes += request.differences(run.spec)
     if truth and not run.truth:
         changes.append("no --truth")
     if init and Path(init).resolve().name != run.init:

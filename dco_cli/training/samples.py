@@ -26,6 +26,7 @@ class _Tensors(NamedTuple):
     fields: Tensor
     imfs: Tensor
     targets: Tensor  # on the truth's grid
+    state_targets: Tensor  # on the data's grid, or none of them
 
 
 class Samples:
@@ -39,27 +40,35 @@ class Samples:
         leads: Sequence[timedelta],
         imfs: int,
         most: int | None = None,
+        main_targets: list[str] | None = None,
     ) -> None:
-        """The targets come from `truth`, or else from `data` itself. `most` thins the windows of all leads together."""
-        self.data, self.truth = data, truth or data
+        """The targets come from `truth`, or else from `data` itself. `most` thins the windows of all leads together.
+
+        `main_targets` are for a run that learns from rollouts. A truth gives those alone, and a batch then has all
+        targets on the data's own grid too.
+        """
+        self.data, self.truth, self.split = data, truth or data, split
+        self.truth_targets = (truth and main_targets) or data.manifest.targets
+        self._has_state_targets = bool(truth and main_targets)
         self.time_s = data.times.astype(np.int64).astype(float)
 
         self.windows_by_lead = [data.windows(split, lead) for lead in leads]
         if most:
             self.windows_by_lead = [spread(windows, -(-most // len(leads))) for windows in self.windows_by_lead]
         self.windows = Windows.concatenate(self.windows_by_lead)
-        TruthSource.of(self.truth).require_fit(data, self.windows)
+        TruthSource.of(self.truth).require_fit(data.seen_as(data.manifest.step, self.truth_targets), self.windows)
         step, period = data.manifest.step, data.period(split)
         backwards = Windows.concatenate(find_windows(data.times, -step, -lead, period) for lead in leads)
         self.reversed_windows = backwards[np.isin(data.times[backwards.targets], self.truth.times)]
 
         self._input_count, self._imf_count = len(data.manifest.changing_inputs), imfs
         self._target_columns = data.manifest.columns(data.manifest.targets)
-        self._truth_columns = self.truth.manifest.columns(data.manifest.targets)
+        self._truth_columns = self.truth.manifest.columns(self.truth_targets)
         self._truth_positions = np.searchsorted(self.truth.times, data.times)
         self._states, self._imfs = open_cache(data, imfs)
         self._truth_states = open_cache(truth, 0)[0] if truth else self._states
-        self._weights = torch.tensor(area_weights(self.truth.grid), dtype=torch.float32)
+        grids = self.truth.grid, data.grid
+        self._weights = [torch.tensor(area_weights(grid), dtype=torch.float32) for grid in grids]
         self._on_gpu: _Tensors | None = None
 
     def __len__(self) -> int:
@@ -74,7 +83,7 @@ class Samples:
         return self.states(positions)[..., self._target_columns, :, :]
 
     def true_targets(self, positions: np.ndarray) -> np.ndarray:
-        """The same on the truth's grid."""
+        """The `truth_targets`, on the truth's grid."""
         return self._truth_states.read(self._truth_positions[positions])[..., self._truth_columns, :, :]
 
     def _read(self, input_positions: np.ndarray, target_positions: np.ndarray) -> _Tensors:
@@ -83,8 +92,10 @@ class Samples:
             imfs = self._imfs.read(input_positions)[..., : self._imf_count, :, :]
         else:
             imfs = np.empty((*fields.shape[:-2], 0, *fields.shape[-2:]), np.float16)
-        arrays = fields, imfs, self.true_targets(target_positions)
-        return _Tensors(*map(torch.from_numpy, arrays))
+        coarse = np.empty((len(target_positions), 0, *self.data.grid.shape), np.float32)
+        if self._has_state_targets:
+            coarse = self.coarse_targets(target_positions)
+        return _Tensors(*map(torch.from_numpy, (fields, imfs, self.true_targets(target_positions), coarse)))
 
     def keep_on(self, device: torch.device) -> bool:
         """Copy the whole period to a GPU, if it fits there. Returns whether it is there."""
@@ -102,17 +113,20 @@ class Samples:
             read = self._read(positions, np.where(np.isin(positions, targets), positions, targets[0]))
             for whole, part in zip(kept, read, strict=True):
                 whole[block] = part
-        self._on_gpu, self._weights = kept, self._weights.to(device)
+        self._on_gpu, self._weights = kept, [weights.to(device) for weights in self._weights]
         return True
 
-    def batch(self, windows: Windows, device: torch.device) -> Batch:
-        """These windows on `device`, each with one member and one lead."""
+    def batch(self, windows: Windows, device: torch.device, passes: np.ndarray | None = None) -> Batch:
+        """These windows on `device`, each with one member and one lead. In a rollout, `passes` lie behind each."""
         if self._on_gpu:
             at_inputs, at_targets = (_sent(torch.tensor(at), device) for at in (windows.inputs, windows.targets))
             fields, imfs = self._on_gpu.fields[at_inputs], self._on_gpu.imfs[at_inputs]
-            targets = self._on_gpu.targets[at_targets]
+            targets, coarse = self._on_gpu.targets[at_targets], self._on_gpu.state_targets[at_targets]
         else:
-            fields, imfs, targets = (_sent(tensor, device) for tensor in self._read(windows.inputs, windows.targets))
+            read = self._read(windows.inputs, windows.targets)
+            fields, imfs, targets, coarse = (_sent(tensor, device) for tensor in read)
+        truth_weights, data_weights = (_sent(weights, device) for weights in self._weights)
+        step_s = self.data.manifest.step.total_seconds()
         time_s = _sent(torch.from_numpy(self.time_s[windows.positions]), device)
         # Splitting the axis of the two states leaves one of length 1, which is that of the members.
         previous_time_s, current_time_s, valid_time_s = time_s.split(1, 1)
@@ -122,12 +136,14 @@ class Samples:
             previous=State(previous_fields, previous_imfs, previous_time_s),
             current=State(current_fields, current_imfs, current_time_s),
             valid_time_s=valid_time_s,
-            targets=Targets(targets.flatten(2)[:, None], _sent(self._weights, device)),
+            targets=Targets(targets.flatten(2)[:, None], truth_weights),
+            elapsed_s=None if passes is None else _sent(torch.from_numpy(passes * step_s), device),
+            state_targets=Targets(coarse.flatten(2)[:, None], data_weights) if coarse.shape[1] else None,
         )
 
 
 def _sent(tensor: Tensor, device: torch.device) -> Tensor:
     """To a GPU it goes from pinned memory, so that nothing waits for the copy."""
-    if device.type == "cuda" and not tensor.is_cuda:
+    if device.type == "cuda" and not tensor.is_cuda and tensor.numel():
         return tensor.pin_memory().to(device, non_blocking=True)
-    return tensor
+    return tensor.to(device)

@@ -54,8 +54,9 @@ def _fit_normalisation(model: Forecaster, samples: Samples) -> None:
     normalisation.target_mean[:, 0] = mean[targets]
 
     predicts_change = torch.tensor([source is not None for source in model.change_sources])
-    most_windows = max(_LEAST_SCALE_WINDOWS, _SCALE_WINDOWS // len(model.task.leads))
-    for index, windows in enumerate(samples.windows_by_lead):
+    most_windows = max(_LEAST_SCALE_WINDOWS, _SCALE_WINDOWS // len(model.task.sampled_leads))
+    for index, lead in enumerate(model.task.sampled_leads):
+        windows = samples.data.windows("train", lead)
         tendency, small_scales, change = _typical_sizes(samples, spread(windows, most_windows).positions, scale)
         normalisation.output_scales[index, :, 0] = torch.where(predicts_change, change[targets], scale[targets])
     # These two do not depend on the lead, so the last lead's windows serve.
@@ -121,24 +122,27 @@ def _fit_downscaling(downscaling: Downscaling, samples: Samples) -> None:
     if "orography" in static_names:
         index = static_names.index("orography")
         downscaling.orography_m[0] = torch.from_numpy(static[index])
-        downscaling.lapse_rates[:] = _lapse_rates(mean_departure, torch.from_numpy(added[index]), fine)
+        downscaling.lapse_rates[: len(mean_departure)] = _lapse_rates(
+            mean_departure, torch.from_numpy(added[index]), fine
+        )
 
 
 def _fit_offsets(downscaling: Downscaling, samples: Samples, pairs: np.ndarray) -> Tensor:
     """Fit how the truth departs from the interpolated coarse field. Returns the mean of that: (target, row, column)."""
     coarse, fine = samples.data.grid, samples.truth.grid
-    xyz = grid_xyz(fine)
+    xyz, count = grid_xyz(fine), len(samples.truth_targets)
+    offsets = downscaling.offsets[:, :count]  # any other target has none
     sums, mean_departure, mean_terms = (torch.zeros(()) for _ in range(3))
-    for block in blocks(len(pairs), block_length(_WORKING_COPIES * len(downscaling.lapse_rates), fine)):
+    for block in blocks(len(pairs), block_length(_WORKING_COPIES * count, fine)):
         time_s = torch.from_numpy(samples.time_s[pairs[block]])
-        interpolated = regrid(samples.coarse_targets(pairs[block]), coarse, fine, CUBIC)
+        interpolated = regrid(samples.coarse_targets(pairs[block])[:, :, :count], coarse, fine, CUBIC)
         departures = torch.from_numpy(samples.true_targets(pairs[block]) - interpolated)
         sums = sums + cycle_sums(time_s, departures.flatten(3), xyz)
         mean_departure = mean_departure + departures[:, 1].sum(0) / len(pairs)
         mean_terms = mean_terms + cycle_terms(time_s[:, 1], xyz).sum(0) / len(pairs)
     cycle = solve_cycle(sums, len(pairs))
-    downscaling.offsets[0] = mean_departure - cycle_values(mean_terms, cycle).view_as(mean_departure)
-    downscaling.offsets[1:] = cycle.view_as(downscaling.offsets[1:])
+    offsets[0] = mean_departure - cycle_values(mean_terms, cycle).view_as(mean_departure)
+    offsets[1:] = cycle.view_as(offsets[1:])
     return mean_departure
 
 

@@ -9,89 +9,95 @@ import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
-from dco_cli.config import Config
-from dco_cli.geometry.grid import Grid
+from dco_cli.models.augmentation import TIME_REVERSAL
 from dco_cli.models.batch import Batch
-from dco_cli.models.forecaster import Forecaster
-from dco_cli.models.query_points import QueryPoints
-from dco_cli.models.rollout import rollout
 from dco_cli.seeding import seeded
+from dco_cli.storage.manifests import RunManifest
 from dco_cli.training.checkpoints import TrainingState
 from dco_cli.training.distributed import Processes
-from dco_cli.training.losses import weighted_mse
+from dco_cli.training.objective import Learned, Objective
+from dco_cli.training.trajectories import CarriedStates, continued, state_limits
 
-_FINE_QUERIES = 2  # of a finer truth, in each step, for each of the grid's points
 _GRADIENT_NORM = 1.0
 _SEED_STRIDE = 1_000_003  # between the step seeds of two runs whose own seeds are neighbours
 _WARM_UP_STEPS = 3  # before a CUDA graph is captured
 _MOST_QUEUED_STEPS = 8  # on a GPU, so that the host's clock stays that of the GPU
 
 
-class Objective(nn.Module):
-    """From a batch to its loss. It is a module, so that DistributedDataParallel can wrap the whole rollout."""
-
-    def __init__(self, model: Forecaster, truth_grid: Grid) -> None:
-        super().__init__()
-        self.model = model
-        self._queries = model.queries(*truth_grid.points())
-
-    def forward(self, batch: Batch, flip: Tensor | None) -> Tensor:
-        """Of a much finer truth, each step takes some points at random."""
-        assert batch.targets is not None
-        queries, targets = self._queries, batch.targets
-        most_points = _FINE_QUERIES * self.model.task.grid.size
-        if len(targets.weights) > most_points:
-            chosen = torch.randint(len(targets.weights), (most_points,), device=self.model.device)
-            queries, targets = queries.take(chosen), targets.at(chosen)
-        predictions = rollout(self.model, batch, QueryPoints.of(queries), flip=flip)
-        return weighted_mse(predictions, targets, self.model.normalisation.output_scale(batch.lead_s))
-
-
 class TrainingStep:
     """Called with a batch, it updates the weights and their EMA."""
 
-    def __init__(self, state: TrainingState, config: Config, truth_grid: Grid, processes: Processes) -> None:
+    def __init__(self, state: TrainingState, run: RunManifest, processes: Processes) -> None:
+        config = run.config
         self._state, self._processes, self._seed = state, processes, config.training.seed
         device, launch = processes.device, config.training.launch
 
         is_augmented = config.model.mirror or config.training.reversal > 0
         self._flip = torch.zeros(1, dtype=torch.long, device=device) if is_augmented else None
-        self._objective: nn.Module = Objective(state.model, truth_grid)
-        if processes.is_distributed:
-            self._objective = _data_parallel(self._objective)
+        objective = Objective(state.model, (run.truth or run.data).grid)
+        self._is_probabilistic = objective.is_probabilistic
+        self._objective = _data_parallel(objective) if processes.is_distributed else objective
         if device.type == "cuda" and launch == "compiled":
             state.model.compile(dynamic=False)
 
         is_graphed = device.type == "cuda" and launch != "eager" and not processes.is_distributed
-        self._launch: Callable[[Batch], Tensor] = _CudaGraph(self._learn, device) if is_graphed else self._learn
+        self._launch: Callable[[Batch], Learned] = _CudaGraph(self._learn, device) if is_graphed else self._learn
         self._queued: deque[torch.Event] = deque()
+
+        self._state_limits = state_limits(state.model, run.training_weather)
+        own_lanes = {name: lanes[processes.share(len(lanes))].to(device) for name, lanes in state.carried.items()}
+        self._carried = CarriedStates(**own_lanes) if own_lanes else None
 
     def __call__(self, batch: Batch, flip: int, learning_rate: float) -> Tensor:
         """Returns the batch's loss, which on a GPU may not be there yet."""
-        processes, device = self._processes, self._processes.device
+        processes, device, model = self._processes, self._processes.device, self._state.model
         self._state.set_learning_rate(learning_rate)
         if self._flip is not None:
             self._flip.fill_(flip)
-        # Seeding each step makes dropout and sampling the same after a resumption.
+        if self._state.history.crps_from_step is not None:
+            batch = self._as_members(batch)
+        if self._carried:
+            batch = continued(batch, self._carried, model)
+
+        # Seeding each step makes dropout, noise and sampling the same after a resumption.
         step_seed = (self._seed * _SEED_STRIDE + self._state.history.step) * processes.count + processes.rank
         with seeded(step_seed, device):
-            loss = self._launch(batch)
+            loss, next_state = self._launch(batch)
         self._state.update_ema()
+
+        if next_state is not None and not flip & TIME_REVERSAL:
+            fields = model.input_fields(next_state).clamp(*self._state_limits)
+            self._carried = CarriedStates(batch.current.fields, fields.view(batch.current.fields.shape))
         if device.type == "cuda":
             self._queued.append(torch.cuda.current_stream(device).record_event())
             if len(self._queued) > _MOST_QUEUED_STEPS:
                 self._queued.popleft().synchronize()
         return loss
 
-    def _learn(self, batch: Batch) -> Tensor:
-        loss = self._objective(batch, self._flip)
+    def _as_members(self, batch: Batch) -> Batch:
+        """Every second sample twice, as the two members of an ensemble."""
+        history = self._state.history
+        self._is_probabilistic.fill_(1)
+        in_pairs = torch.arange(len(batch.valid_time_s), device=self._processes.device) // 2 * 2
+        if self._carried and history.step == history.crps_from_step:
+            self._carried = CarriedStates(*(lanes[in_pairs] for lanes in self._carried))
+        return batch.take(in_pairs)
+
+    def gather_carried(self) -> None:
+        """Put the rollouts that are under way in all processes into the state, for a checkpoint. All must call it."""
+        if self._carried:
+            lanes = self._carried._asdict()
+            self._state.carried = {name: self._processes.gather(fields) for name, fields in lanes.items()}
+
+    def _learn(self, batch: Batch) -> Learned:
+        loss, next_state = self._objective(batch, self._flip)
         for optimiser in self._state.optimisers:
             optimiser.zero_grad()
         loss.backward()
         nn.utils.clip_grad_norm_(self._state.parameters, _GRADIENT_NORM, foreach=True)
         for optimiser in self._state.optimisers:
             optimiser.step()
-        return loss.detach()
+        return Learned(loss.detach(), next_state)
 
 
 class _CudaGraph:
@@ -101,32 +107,32 @@ class _CudaGraph:
     could meet new strides during the capture, and compile again.
     """
 
-    def __init__(self, learn: Callable[[Batch], Tensor], device: torch.device) -> None:
+    def __init__(self, learn: Callable[[Batch], Learned], device: torch.device) -> None:
         self._learn, self._stream = learn, torch.cuda.Stream(device)
         self._calls = 0
         self._batch: Batch | None = None
-        self._captured: tuple[torch.cuda.CUDAGraph, Tensor] | None = None
+        self._captured: tuple[torch.cuda.CUDAGraph, Learned] | None = None
 
-    def __call__(self, batch: Batch) -> Tensor:
+    def __call__(self, batch: Batch) -> Learned:
         self._calls += 1
         if self._batch is None:
-            self._batch = batch.map(torch.clone)
+            self._batch = batch.map(lambda tensor: tensor.clone(memory_format=torch.contiguous_format))
         for kept, new in zip(self._batch.tensors(), batch.tensors(), strict=True):
             kept.copy_(new)
         if self._calls <= _WARM_UP_STEPS:
             torch.cuda.synchronize()
             with torch.cuda.stream(self._stream):
-                loss = self._learn(self._batch)
+                learned = self._learn(self._batch)
             torch.cuda.synchronize()
-            return loss
+            return learned
         if self._captured is None:
             graph = torch.cuda.CUDAGraph()
             # Other threads go on sending batches meanwhile.
             with torch.cuda.graph(graph, stream=self._stream, capture_error_mode="thread_local"):
                 self._captured = graph, self._learn(self._batch)
-        graph, loss = self._captured
+        graph, learned = self._captured
         graph.replay()
-        return loss.clone()
+        return learned._replace(loss=learned.loss.clone())  # the state is used up before the next replay
 
 
 def _data_parallel(module: nn.Module) -> nn.Module:

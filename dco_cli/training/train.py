@@ -1,6 +1,5 @@
 """From a data set to a finished run."""
 
-from datetime import timedelta
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,11 +17,12 @@ from dco_cli.storage.disk import WriteError
 from dco_cli.storage.manifests import RunManifest
 from dco_cli.storage.staging import discard, move_into_place
 from dco_cli.storage.workspace import Location, Workspace
-from dco_cli.times import Leads, format_duration, parse_leads
+from dco_cli.times import Duration, Leads, format_duration
 from dco_cli.training.checkpoints import CHECKPOINT
 from dco_cli.training.defaults import resolve_config
 from dco_cli.training.distributed import Processes
 from dco_cli.training.finetune import with_parents_network
+from dco_cli.training.goal import Request
 from dco_cli.training.job import TrainingJob
 from dco_cli.training.new_spec import resolve_spec
 from dco_cli.training.options import ConfigSource, read_options, with_command_options
@@ -44,6 +44,8 @@ def train(
     *,
     model: str | None = None,
     lead: Leads | None = None,
+    rollout: Duration | None = None,
+    ensemble: bool = False,
     name: str | None = None,
     preset: str | None = None,
     steps: int | None = None,
@@ -63,7 +65,11 @@ def train(
     Args:
         data: A data set's name or folder. Default: the newest.
         model: The operator's name. Default: dco.
-        lead: How far ahead to forecast: one lead time or several. Default: one step of the data.
+        lead: How far ahead to forecast: one lead time or several. Default: one step of the data. With `rollout` it is
+            the length of each pass, by default 6 hours where the data's step divides that.
+        rollout: The longest lead time that matters, such as "5d". The run predicts every changing input, learns from
+            its own rollouts, and is validated out to there.
+        ensemble: Make a probabilistic run, which is trained on the fair CRPS and gives calibrated members.
         name: What to call the run. Default: a name made from the data set, the model and the leads.
         preset: "default", or "paper" for the paper's text taken literally.
         steps: A budget in steps. Default: one that suits the data and the device.
@@ -80,7 +86,7 @@ def train(
     """
     options = read_options(config)
     options = with_command_options(options, model=model, preset=preset, steps=steps, minutes=minutes, seed=seed)
-    leads = None if lead is None else parse_leads(lead)
+    request = Request.parse(lead, rollout, ensemble)
     if tensorboard:
         require_extra("tensorboard", "--tensorboard")
     processes, space = Processes.join(device), Workspace(workdir)
@@ -91,12 +97,12 @@ def train(
         name = resumable_name(space, name)
         is_finished = name not in space.runs.unfinished()
         plan = _stored_plan(space.runs.path(name) if is_finished else space.runs.partial(name), data, truth, space)
-        require_unchanged(name, plan.manifest, options, leads, truth, init)
+        require_unchanged(name, plan.manifest, options, request, truth, init)
         if is_finished:
             log.info(f"The run {name} is already finished.")
             return processes.broadcast(space.runs.path(name))
     else:
-        plan = _new_plan(options, data, truth, init, leads, space, processes)
+        plan = _new_plan(options, data, truth, init, request, space, processes)
 
     claim = space.runs.claim(name, resume or overwrite) if name else space.runs.claim_free(_default_name(plan.manifest))
     with claim as name:
@@ -130,21 +136,21 @@ def _new_plan(
     data: Location | None,
     truth: Location | None,
     init: Location | None,
-    leads: list[timedelta] | None,
+    request: Request,
     space: Workspace,
     processes: Processes,
 ) -> _Plan:
     dataset = DataSet.find(data, space.root)
     finer = None if truth is None else DataSet.find(truth, space.root)
     parent = None if init is None else space.runs.find(init).resolve()
-    manifest = new_manifest(dataset, finer, leads or [dataset.manifest.step], options, parent, processes)
+    manifest = new_manifest(dataset, finer, request, options, parent, processes)
     return _Plan(manifest, dataset, finer, parent)
 
 
 def new_manifest(
     data: DataSet,
     truth: DataSet | None,
-    leads: list[timedelta],
+    request: Request,
     options: Options,
     parent: Path | None,
     processes: Processes,
@@ -155,17 +161,19 @@ def new_manifest(
         earlier = RunManifest.load(parent)
         options = with_parents_network(options, earlier, parent.name)
         init_periods = [*earlier.init_periods, (earlier.data.start, earlier.data.test_from)]
-    training, validation = ([data.windows(split, lead) for lead in leads] for split in ("train", "val"))
+    goal = request.goal_on(data)
+    seen = data.seen_as(goal.step, goal.targets)
+    training, validation = ([seen.windows(split, lead) for lead in goal.leads] for split in ("train", "val"))
     if truth:
         TruthSource.of(truth).require_fit(data, Windows.concatenate(training + validation), to_learn=True)
 
     truth_manifest = truth.manifest if truth else None
-    config = resolve_config(options, data, len(training[0]), truth is not None, processes)
+    config = resolve_config(options, data, len(training[0]), truth is not None, processes, goal)
     weather = training_weather(data)
-    spec = resolve_spec(config.model, data.manifest, truth_manifest, leads, weather.ranges)
+    spec = resolve_spec(config.model, seen.manifest, truth_manifest, goal, weather.ranges)
     return RunManifest(
         data_name=data.name,
-        data=data.manifest,
+        data=seen.manifest,
         truth_name=truth.name if truth else None,
         truth=truth_manifest,
         init=parent.name if parent else None,
@@ -181,6 +189,7 @@ def new_manifest(
 def _default_name(run: RunManifest) -> str:
     first_and_last_lead = dict.fromkeys(format_duration(run.leads[index]) for index in (0, -1))
     words = [run.data_name, run.config.model.name, run.config.model.preset, *first_and_last_lead]
+    words += ["ensemble"] if run.spec.is_ensemble else []
     return "-".join(word for word in words if word != "default")
 
 

@@ -1,56 +1,94 @@
 """A model's scores on the validation period, beside those of persistence."""
 
+from datetime import timedelta
 from functools import cached_property
 
 import numpy as np
+import torch
 
-from dco_cli.devices import points_at_once
+from dco_cli.data.windows import Windows
 from dco_cli.evaluation.sums import Sums, area_weights
-from dco_cli.geometry.blocks import blocks
+from dco_cli.geometry.blocks import block_length, blocks
 from dco_cli.geometry.regrid import regrid
 from dco_cli.models.forecaster import Forecaster
-from dco_cli.models.rollout import inference, rollout
+from dco_cli.models.noise import Members
+from dco_cli.models.prediction import ONE_MEMBER, Predictor
 from dco_cli.storage.manifests import Validation
+from dco_cli.training.held_out import HeldOut
 from dco_cli.training.samples import Samples
+
+_ENSEMBLE = Members(seed=0, numbers=range(2))
+_ROLLOUT_PASSES_PER_WINDOW = 3
+_WORKING_COPIES = 8  # of a block of forecasts, that scoring it takes
 
 
 class Validator:
-    """Scores `model`, as its weights are at each call, on the same samples."""
+    """Scores the main targets of `model`, as its weights are at each call, on the same samples.
+
+    The loss is the training loss. For a run that learns from rollouts, half of it is that of some rollouts.
+    """
 
     def __init__(self, model: Forecaster, samples: Samples) -> None:
-        self._model, self._samples = model, samples
-        self._grid = samples.truth.grid
-        self._points = model.points(*self._grid.points())
-        self._weights = area_weights(self._grid)
-        self._blocks = list(blocks(len(samples), max(1, points_at_once(model.device) // self._grid.size)))
+        self._model, self._samples, self._predictor = model, samples, Predictor(model)
+        self._grid, self._targets = samples.truth.grid, slice(len(model.task.main_targets))
+        self._points = model.points(*self._grid.points()) if model.downscaling else self._predictor.state_points
+        self._members = _ENSEMBLE if model.spec.is_ensemble else ONE_MEMBER
+        length = block_length(_WORKING_COPIES * len(samples.data.manifest.changing), self._grid)
+        self._blocks = [
+            (lead, windows[block])
+            for lead, windows in zip(model.task.leads, samples.windows_by_lead, strict=True)
+            for block in blocks(len(windows), length)
+        ]
 
     @cached_property
     def _persistence(self) -> Sums:
         """Scored at the first call, so that a process that never validates does not read the period."""
-        return Sums.concatenate(map(self._persistence_sums, self._blocks))
+        return Sums.concatenate(self._persistence_sums(windows) for _, windows in self._blocks)
 
-    def _persistence_sums(self, block: slice) -> Sums:
-        samples, windows = self._samples, self._samples.windows[block]
+    def _persistence_sums(self, windows: Windows) -> Sums:
+        samples, targets = self._samples, self._targets
         current, are_vectors = samples.coarse_targets(windows.current), samples.data.manifest.vector_targets
-        forecast = regrid(current, samples.data.grid, self._grid, are_vectors=are_vectors)
-        return Sums.of(forecast, samples.true_targets(windows.targets), self._weights)
+        forecast = regrid(current[:, targets], samples.data.grid, self._grid, are_vectors=are_vectors[targets])
+        return Sums.of(forecast, samples.true_targets(windows.targets)[:, targets], area_weights(self._grid))
+
+    @cached_property
+    def _rollouts(self) -> HeldOut:
+        passes = _ROLLOUT_PASSES_PER_WINDOW * len(self._samples)
+        return HeldOut(self._predictor, self._samples, self._model.task.sampled_leads, passes, on_truth=False)
 
     def __call__(self, step: int) -> Validation:
-        model, parts, scales = self._model, [], []
-        with inference(model.device):
-            for block in self._blocks:
-                batch = self._samples.batch(self._samples.windows[block], model.device)
-                assert batch.targets is not None
-                # There is one member, and each window has one lead.
-                forecast = rollout(model, batch, self._points)[:, 0, 0]
-                truth = batch.targets.values[:, 0]
-                parts.append(Sums.of(forecast.cpu().numpy(), truth.cpu().numpy(), self._weights))
-                scales.append(model.normalisation.output_scale(batch.lead_s).flatten(1).cpu().double().numpy())
-        sums, targets = Sums.concatenate(parts), model.task.target_names
+        parts, losses = [], []
+        for lead, windows in self._blocks:
+            batch = self._samples.batch(windows, self._model.device)
+            assert batch.targets is not None
+            forecasts = self._predictor(batch.previous, batch.current, [lead], self._points, self._members)[:, :, 0]
+            truth = batch.targets.values[:, 0].cpu()
+            parts.append(self._sums(forecasts.numpy(), truth.numpy(), area_weights(self._grid)))
+            losses.append(self._losses(parts[-1], lead))
+        loss = np.concatenate(losses).mean()
+        if self._model.task.rollout:
+            loss = (loss + self._rollout_loss()) / 2
+        names = self._model.task.main_targets
         return Validation(
             step=step,
             windows=len(self._samples),
-            loss=float(np.mean(sums.mse_by_forecast / np.concatenate(scales) ** 2)),
-            rmse=dict(zip(targets, sums.rmse.tolist(), strict=True)),
-            persistence_rmse=dict(zip(targets, self._persistence.rmse.tolist(), strict=True)),
+            loss=float(loss),
+            rmse=dict(zip(names, Sums.concatenate(parts).rmse.tolist(), strict=True)),
+            persistence_rmse=dict(zip(names, self._persistence.rmse.tolist(), strict=True)),
         )
+
+    def _rollout_loss(self) -> np.floating:
+        weights = area_weights(self._rollouts.grid)
+        verified = self._rollouts(self._members)
+        return np.concatenate(
+            [self._losses(self._sums(v.forecasts, v.truth, weights), v.lead) for v in verified]
+        ).mean()
+
+    def _sums(self, forecasts: np.ndarray, truth: np.ndarray, weights: np.ndarray) -> Sums:
+        return Sums.of_members(forecasts[:, :, self._targets], truth[:, self._targets], weights)
+
+    def _losses(self, sums: Sums, lead: timedelta) -> np.ndarray:
+        """(forecast, target)"""
+        lead_s = torch.tensor(lead.total_seconds(), device=self._model.device)
+        scale = self._model.normalisation.output_scale(lead_s)[self._targets, 0].cpu().double().numpy()
+        return sums.crps / sums.weight / scale if self._model.spec.is_ensemble else sums.mse_by_forecast / scale**2

@@ -1,3 +1,4 @@
+import re
 from datetime import timedelta
 
 import numpy as np
@@ -66,12 +67,11 @@ def test_a_leads_forecast_does_not_depend_on_which_others_are_asked_for(several)
 
 def test_a_rollout_takes_the_fewest_passes_and_only_the_times_that_it_needs(several):
     task = RunManifest.load(several).spec.task.model_copy(update={"leads": hours(6, 18, 24)})
-    assert plan_rollout(task, hours(48), "") == [Pass(0, 3, None), Pass(0, 4, None), Pass(4, 8, lead_index=0)]
+    assert plan_rollout(task, hours(48), "").passes == [Pass(0, 3, None), Pass(0, 4, None), Pass(4, 8, lead_index=0)]
 
 
 def test_a_lead_that_cannot_be_reached_is_refused_with_the_reason(several, run):
     for path, lead, message in (
-        (several, "9h", "every 6h"),
         (run, "24h", "two states 6h apart"),
         (several, "9999d", "limit"),
     ):
@@ -112,5 +112,6 @@ def test_scores_by_lead_are_those_of_the_forecasts_and_are_shown_and_drawn(sever
     squares = (out - test_period.z500.values[17:]) ** 2
     expected = np.sqrt(squares.weighted(np.cos(np.deg2rad(out.latitude))).mean())
     assert scores.rmse.sel(model=several.name)[1] == pytest.approx(expected.item(), rel=1e-4)
-    assert "RMSE by lead" in dco("evaluate", "--workdir", workdir).out
+    printed = dco("evaluate", "--workdir", workdir).out
+    assert printed.count("rmse_per_forecast  ") == 1 and re.search(r"^z500 +m2 s-2 +24h +persistence", printed, re.M)
     assert "lead (hours)" in dco_cli.plot(kind="leads", output="leads.svg", workdir=workdir).read_text()

@@ -12,6 +12,7 @@ from dco_cli.models.batch import State, StepInputs
 from dco_cli.models.forecaster import Forecaster
 from dco_cli.models.queries import Queries, slot_table
 from dco_cli.training.distributed import Processes
+from dco_cli.training.goal import Request
 from dco_cli.training.train import new_manifest
 from tests.weather import GLOBE, REGION, weather
 
@@ -25,7 +26,7 @@ def model_of(*channels):
     named = {name: fields.drop_attrs() + 280 * (name == "t2m") for name in channels}
     data = DataSet(dco_cli.prepare(xr.Dataset(named), scale="native"))
     options = Options(model={"width": 8, "depth": 2, "imfs": 0, "mirror": True})
-    spec = new_manifest(data, None, [data.manifest.step], options, None, Processes(CPU)).spec
+    spec = new_manifest(data, None, Request(), options, None, Processes(CPU)).spec
     torch.manual_seed(0)
     return Forecaster(spec).eval()
 
@@ -90,7 +91,7 @@ def test_the_network_is_told_of_the_mirror_only_when_it_cannot_know_a_variables_
 @torch.no_grad()
 def test_a_mirrored_model_averages_both_views():
     model = model_of("u10", "v10")
-    states, places = states_of(torch.randn(1, 2, 2, *GLOBE.shape), [0, 21600, 43200]), [model.state_points()]
+    states, places = states_of(torch.randn(1, 2, 2, *GLOBE.shape), [0, 21600, 43200]), model.state_points()
     plain, mirrored = (model(states, places, torch.tensor([flip]))[0] for flip in (0, NORTH_SOUTH))
     assert not torch.allclose(plain, mirrored, atol=1e-3)
     torch.testing.assert_close(model(states, places)[0], (plain + mirrored) / 2)

@@ -4,7 +4,7 @@ import torch
 
 from dco_cli.geometry.grid import Grid
 from dco_cli.models.halo import Halo
-from dco_cli.models.operators.blocks import SphereNetwork, default_blocks
+from dco_cli.models.operators.blocks import Dropout, SphereNetwork, default_blocks
 from dco_cli.models.operators.coupling import Sharpening, couple_near
 from dco_cli.models.queries import Queries, slot_table
 from tests.weather import GLOBE, REGION
@@ -19,7 +19,7 @@ def test_the_halos_gradient_is_that_of_finite_differences(grid):
 @torch.no_grad()
 def test_the_date_line_is_no_edge_even_for_flows_of_many_cells():
     torch.manual_seed(0)
-    sizes = {"width": 16, "dropout": 0, "coarse_factor": 4, "flows": 4, "subdivision": 1}
+    sizes = {"width": 16, "dropout": Dropout(0, 1), "coarse_factor": 4, "flows": 4, "subdivision": 1}
     network, maps = SphereNetwork(GLOBE, 3, 2, default_blocks(3), **sizes), torch.randn(2, 3, *GLOBE.shape)
     next(branch for branch in network.branches if hasattr(branch, "flows")).flows.bias.fill_(5.3)
     torch.testing.assert_close(network(maps.roll(4, 3)), network(maps).roll(4, 3))

@@ -32,7 +32,9 @@ def case(request, tmp_path_factory):
 
 def roll_out(run, batch):
     points = run.forecaster.state_points()
-    return rollout(run.forecaster, batch, points, run.plan(LEADS), state_points=points)
+    outcomes = rollout(run.forecaster, batch, points, run.plan(LEADS).passes, state_points=points)
+    by_lead = [prediction.at_points for _, prediction in outcomes if prediction.at_points is not None]
+    return torch.stack(by_lead, 1).unflatten(0, batch.current.time_s.shape)
 
 
 def test_the_gradient_of_a_later_lead_is_that_of_finite_differences(case):
@@ -77,6 +79,6 @@ def test_a_training_pass_compiles_to_one_graph(case):
     queries = run.forecaster.queries(*GLOBE.points())
     compiled = torch.compile(run.forecaster, backend="eager", fullgraph=True, dynamic=False)
     for stance, flip in (("default", 3), ("fail_on_recompile", 1)):
-        arguments = step_inputs(batch), [QueryPoints.of(queries)], torch.tensor([flip])
+        arguments = step_inputs(batch), QueryPoints.of(queries), torch.tensor([flip])
         with torch.compiler.set_stance(stance):
             torch.testing.assert_close(compiled(*arguments), run.forecaster(*arguments))

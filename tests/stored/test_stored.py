@@ -16,6 +16,7 @@ from dco_cli.migrations import migrated
 from dco_cli.models.operators.registry import operator_class
 from dco_cli.runs import Run
 from dco_cli.storage.manifests import RunManifest
+from dco_cli.training.goal import Goal
 from dco_cli.training.new_spec import resolve_spec
 from dco_cli.variables import Quantity
 from tests.stored.make_golden_1 import FEW_SLOTS, NARROW, STUDY
@@ -107,7 +108,8 @@ def test_a_stored_run_is_migrated_as_it_is_loaded_and_its_files_stay_as_they_are
 @pytest.mark.parametrize("name", [name for name in FINISHED if name != "fine-tuned"])
 def test_a_migrated_spec_is_the_one_that_the_same_config_resolves_to(name):
     run = RunManifest.load(GOLDEN / "work/runs" / name)
-    resolved = resolve_spec(run.config.model, run.data, run.truth, run.leads, {})
+    goal = Goal(run.data.step, run.leads, run.data.targets, run.data.targets, rollout=None, is_ensemble=False)
+    resolved = resolve_spec(run.config.model, run.data, run.truth, goal, {})
     assert resolved.feature_groups == run.spec.feature_groups
     parsed = operator_class(run.spec.operator.name).parse_config(run.spec.operator.arguments)
     assert parsed.model_dump(mode="json") == run.spec.operator.arguments

@@ -7,6 +7,7 @@ from unittest import mock
 import torch
 
 from dco_cli.data.dataset import DataSet
+from dco_cli.training.objective import Learned
 from dco_cli.training.samples import Samples
 from dco_cli.training.step import _CudaGraph
 
@@ -21,7 +22,7 @@ def test_warm_up_and_capture_read_the_same_tensors_with_each_steps_values(home, 
 
     def learn(batch):
         learned_from.append(batch)
-        return torch.zeros(())
+        return Learned(torch.zeros(()), None)
 
     graph = _CudaGraph(learn, torch.device("cpu"))
     for step in range(6):

@@ -12,6 +12,7 @@ from dco_cli.geometry.grid import Grid
 from dco_cli.runs import Run
 from dco_cli.training import defaults
 from dco_cli.training.distributed import Processes
+from dco_cli.training.goal import Request
 from dco_cli.training.job import new_state
 from dco_cli.training.samples import Samples
 from dco_cli.training.train import new_manifest
@@ -25,9 +26,9 @@ def usual_change(fields, window, training):
     """In kelvin, as the network is shown it, beside the true change."""
     data = DataSet(dco_cli.prepare(fields, scale="native", inputs="t850"))
     samples = Samples(data, None, "train", LEADS, 2)
-    model = new_state(new_manifest(data, None, LEADS, Options(), None, Processes(CPU)), samples, CPU).model.train(
-        training
-    )
+    model = new_state(
+        new_manifest(data, None, Request(LEADS), Options(), None, Processes(CPU)), samples, CPU
+    ).model.train(training)
     batch, names = samples.batch(samples.windows[[window]], CPU), [one.name for one in model.features.maps]
     shown = model.features(step_inputs(batch), model.normalisation)[0][0, names.index("t850 diurnal change")]
     true_change = batch.targets.values.view(GLOBE.shape) - batch.current.fields[0, 0, 0]
@@ -72,7 +73,7 @@ def test_a_station_is_as_much_colder_as_the_truths_lapse_rate_says(caplog):
 @pytest.mark.parametrize(("periods", "is_regularised"), [(60, True), (5000, False)])
 def test_regularisation_follows_the_amount_of_data(periods, is_regularised):
     data = DataSet(dco_cli.prepare(weather(periods=periods), scale="native"))
-    config = new_manifest(data, None, LEADS, Options(), None, Processes(CPU)).config
+    config = new_manifest(data, None, Request(LEADS), Options(), None, Processes(CPU)).config
     held = [config.model.dropout, config.model.mirror, config.training.reversal, config.training.weight_decay > 0.1]
     assert [bool(value) for value in held] == [is_regularised] * 4
 

@@ -44,6 +44,8 @@ class Sizes:
         outputs: The target channels.
         query_features: The width of `Queries.static`.
         faint_maps: Those of a group's maps that are IMFs or wavelet responses.
+        members: In training, how many samples in a row are members of one forecast. They should share any dropout,
+            which would otherwise give a spread that forecasts then lack.
     """
 
     grid: Grid
@@ -52,6 +54,7 @@ class Sizes:
     outputs: int
     query_features: int = 0
     faint_maps: int = 0
+    members: int = 1
 
     @property
     def all_maps(self) -> int:

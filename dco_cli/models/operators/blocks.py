@@ -4,7 +4,7 @@ Maps here are (sample, row, column, channel). A released block keeps its arithme
 """
 
 from collections.abc import Callable, Sequence
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 import torch
@@ -32,6 +32,20 @@ def default_blocks(depth: int) -> list[BlockName]:
     return blocks
 
 
+class Dropout(NamedTuple):
+    """Whole channels are dropped, and half as often a whole block."""
+
+    rate: float
+    members: int  # so many samples in a row lose the same
+
+    def factors(self, hidden: Tensor) -> Tensor:
+        """(sample, 1, 1, channel): what to multiply a block's hidden maps by."""
+        forecasts = len(hidden) // self.members
+        kept_channels = functional.dropout(hidden.new_ones(forecasts, 1, 1, 1, hidden.shape[3]), self.rate)
+        kept_blocks = functional.dropout(hidden.new_ones(forecasts, 1, 1, 1, 1), self.rate / 2)
+        return (kept_channels * kept_blocks).expand(-1, self.members, -1, -1, -1).flatten(0, 1)
+
+
 class _Convolution(nn.Linear):
     """Three cells square. Its weights are a matrix, in the order that the fastest kernels read them."""
 
@@ -48,7 +62,7 @@ class _Convolution(nn.Linear):
 class _ConvolutionBlock(nn.Module):
     """Either two convolutions, for reach, or one that is twice as wide, for what happens on the spot."""
 
-    def __init__(self, halo: Halo, width: int, dropout: float, is_wide: bool) -> None:
+    def __init__(self, halo: Halo, width: int, dropout: Dropout, is_wide: bool) -> None:
         super().__init__()
         self.dropout = dropout
         self.first = _Convolution(width, 2 * width if is_wide else width, halo)
@@ -56,11 +70,8 @@ class _ConvolutionBlock(nn.Module):
 
     def forward(self, maps: Tensor) -> Tensor:
         hidden = functional.gelu(self.first(maps))
-        if self.training and self.dropout:
-            # Whole channels are dropped, and half as often the whole block.
-            kept_channels = functional.dropout(hidden.new_ones(len(maps), 1, 1, hidden.shape[3]), self.dropout)
-            kept_blocks = functional.dropout(hidden.new_ones(len(maps), 1, 1, 1), self.dropout / 2)
-            hidden = hidden * (kept_channels * kept_blocks)
+        if self.training and self.dropout.rate:
+            hidden = hidden * self.dropout.factors(hidden)
         return self.second(hidden)
 
 
@@ -86,7 +97,7 @@ class _LatitudeScaling(nn.Module):
         return torch.addcmul(shift + from_zonal_mean, maps, 1 + gain)
 
 
-def _latitude_block(grid: Grid, halo: Halo, width: int, dropout: float) -> nn.Module:
+def _latitude_block(grid: Grid, halo: Halo, width: int, dropout: Dropout) -> nn.Module:
     convolutions = _ConvolutionBlock(halo, width, dropout, is_wide=False)
     return nn.Sequential(_LatitudeScaling(grid, width), convolutions)
 
@@ -98,7 +109,7 @@ class _CoarseBlock(nn.Module):
     row_weights: Tensor
     column_weights: Tensor
 
-    def __init__(self, grid: Grid, width: int, dropout: float, factor: int) -> None:
+    def __init__(self, grid: Grid, width: int, dropout: Dropout, factor: int) -> None:
         super().__init__()
         rows = _upsampling(grid.shape[0], factor, wraps=False)
         columns = _upsampling(grid.shape[1], factor, grid.wraps)
@@ -182,7 +193,7 @@ class SphereNetwork(nn.Module):
         blocks: Sequence[BlockName],
         *,
         width: int,
-        dropout: float,
+        dropout: Dropout,
         coarse_factor: int,
         flows: int,
         subdivision: int,

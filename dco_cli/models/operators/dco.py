@@ -30,7 +30,7 @@ from dco_cli.models.operators.base import (
     SlotCount,
     Width,
 )
-from dco_cli.models.operators.blocks import BlockName, SphereNetwork, default_blocks
+from dco_cli.models.operators.blocks import BlockName, Dropout, SphereNetwork, default_blocks
 from dco_cli.models.operators.coupling import Sharpening, couple_all, couple_near
 from dco_cli.models.operators.layers import FLAT_PREFERENCES, FlatNetwork, query_mlp
 from dco_cli.models.operators.location import LocationFeatures
@@ -155,7 +155,7 @@ class DCO(Operator):
             outputs,
             config.blocks,
             width=config.width,
-            dropout=config.dropout,
+            dropout=Dropout(config.dropout, self.sizes.members),
             coarse_factor=config.coarse_factor,
             flows=config.flows,
             subdivision=config.subdivision,

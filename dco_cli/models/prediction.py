@@ -1,0 +1,145 @@
+"""From initial states to forecasts at any lead time, and for any members of an ensemble."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from datetime import timedelta
+from functools import cached_property, lru_cache
+from operator import itemgetter
+
+import torch
+from torch import Tensor
+
+from dco_cli.devices import points_at_once
+from dco_cli.geometry.blocks import blocks
+from dco_cli.models.batch import Batch, State
+from dco_cli.models.forecaster import Forecaster
+from dco_cli.models.noise import MemberNoise, Members
+from dco_cli.models.query_points import QueryPoints
+from dco_cli.models.rollout import inference, rollout
+from dco_cli.models.schedule import Plan, neighbours, plan_rollout
+
+ONE_MEMBER = Members(seed=0, numbers=range(1))
+
+# Gets which of the initial times a state is from, its lead, and its values as (time, member, target, point).
+Check = Callable[[slice, timedelta, Tensor], None]
+
+
+@dataclass(frozen=True)
+class Predictor:
+    """A model, as it forecasts: with no gradients, and as many samples at once as suit its device."""
+
+    model: Forecaster
+    name: str = ""  # its run's, for messages
+
+    @cached_property
+    def state_points(self) -> QueryPoints:
+        """The model's own grid."""
+        return self.model.state_points()
+
+    def plan(self, leads: Sequence[timedelta]) -> Plan:
+        """How it reaches the ascending `leads`, or an error that says why it cannot."""
+        return plan_rollout(self.model.task, leads, self.name)
+
+    def __call__(
+        self,
+        previous: State,
+        current: State,
+        leads: Sequence[timedelta],
+        points: QueryPoints,
+        members: Members = ONE_MEMBER,
+        targets: Sequence[str] | None = None,
+        check: Check | None = None,
+    ) -> Tensor:
+        """Forecast the ascending `leads`: physical (initial time, member, lead, target, point), on the CPU.
+
+        The states are (initial time, 1, ...). `targets` are by default all. `check` gets each state before it is
+        stepped from, and may raise.
+        """
+        model, plan, time_count = self.model, self.plan(leads), len(current.time_s)
+        columns = [model.task.target_names.index(name) for name in targets or model.task.target_names]
+        forecasts = torch.empty(time_count, len(members.numbers), len(leads), len(columns), points.size)
+        samples_at_once = max(1, points_at_once(model.device) // model.task.grid.size)
+        with inference(model.device):
+            for group, flip in self._groups(members, samples_at_once):
+                of_group = Members(members.seed, [members.numbers[index] for index in group])
+                for times in blocks(time_count, max(1, samples_at_once // len(group))):
+                    batch = _batch(
+                        previous.map(itemgetter(times)), current.map(itemgetter(times)), plan.computed
+                    ).with_members(len(group))
+                    computed = self._computed(batch, plan, points, of_group, flip, times, check)
+                    for index, values in enumerate(self._at_leads(computed, batch, plan, leads, points)):
+                        forecasts[times, group, index] = values[:, :, columns].cpu()
+        return forecasts
+
+    def _groups(self, members: Members, most: int) -> Iterator[tuple[list[int], Tensor | None]]:
+        """The indexes of members that can share a batch, with the flip that they see the world in."""
+        flips = [None, self.model.north_south_flip] if self.model.spec.averages_flips else [None]
+        for remainder, flip in enumerate(flips):
+            alike = [index for index, number in enumerate(members.numbers) if number % len(flips) == remainder]
+            yield from ((alike[block], flip) for block in blocks(len(alike), most))
+
+    def _computed(
+        self,
+        batch: Batch,
+        plan: Plan,
+        points: QueryPoints,
+        members: Members,
+        flip: Tensor | None,
+        times: slice,
+        check: Check | None,
+    ) -> Iterator[Tensor]:
+        """The forecast at each of the plan's computed leads in turn: (time, member, target, point)."""
+        model, by_member = self.model, batch.current.time_s.shape
+        initial_time_s, initial = batch.current.time_s[:, 0], model.target_fields(batch.current.fields[:, 0])
+        if not plan.computed[0]:
+            yield model.bounded(model.interpolate(initial, points, initial_time_s))[:, None]
+
+        noise = None
+        if model.noise:
+            noise = MemberNoise(members, initial_time_s, model.noise.shape, float(model.noise.correlation))
+        damping = model.damping if model.damping and model.damping.odds.any() else None
+        initial_anomaly = model.anomaly(initial, initial_time_s) if damping else None
+
+        outcomes = rollout(model, batch, points, plan.passes, state_points=self.state_points, flip=flip, noise=noise)
+        for forward_pass, (at_points, state) in outcomes:
+            assert state is not None and forward_pass.end is not None
+            lead = forward_pass.end * model.task.step
+            if check:
+                check(times, lead, state.unflatten(0, by_member))
+            if at_points is None:
+                continue
+            if damping:
+                lead_s = lead.total_seconds()
+                anomaly = model.anomaly(state.unflatten(2, model.task.grid.shape), initial_time_s + lead_s)
+                maps = damping(anomaly, initial_anomaly, initial_time_s, lead_s)
+                correction = maps.flatten(2) if points is self.state_points else model.interpolate(maps, points)
+                at_points = model.bounded(at_points + correction)
+            yield at_points.unflatten(0, by_member)
+
+    def _at_leads(
+        self, computed: Iterator[Tensor], batch: Batch, plan: Plan, leads: Sequence[timedelta], points: QueryPoints
+    ) -> Iterator[Tensor]:
+        """The forecast at each lead in turn. Between two computed ones, its departure from the cycle is linear."""
+
+        @lru_cache(3)
+        def cycle(lead: timedelta) -> Tensor:
+            time_s = batch.current.time_s[:, 0] + lead.total_seconds()
+            return self.model.interpolate(self.model.cycle_maps(time_s), points, time_s)[:, None]
+
+        latest: list[Tensor] = []
+        taken = 0
+        for lead in leads:
+            before, after = neighbours(plan.computed, lead)
+            while taken <= after:
+                latest, taken = [*latest[-1:], next(computed)], taken + 1
+            if before == after:
+                yield latest[-1]
+                continue
+            start, end = plan.computed[before], plan.computed[after]
+            earlier, later = latest[0] - cycle(start), latest[1] - cycle(end)
+            yield self.model.bounded(earlier.lerp(later, (lead - start) / (end - start)) + cycle(lead))
+
+
+def _batch(previous: State, current: State, leads: Sequence[timedelta]) -> Batch:
+    lead_s = current.time_s.new_tensor([lead.total_seconds() for lead in leads])
+    return Batch(previous, current, current.time_s + lead_s)
