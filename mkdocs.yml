@@ -48,6 +48,7 @@ nav:
       - own-data.md
       - era5.md
       - training.md
+      - days-ahead.md
       - scores.md
       - forecasts.md
       - library.md

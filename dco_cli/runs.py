@@ -49,6 +49,7 @@ class Run:
         self.best = self.manifest.best
         self.task = self.manifest.spec.task
         self.forecaster = _load_model(path, self.manifest.spec).to(choose_device(device)).eval()
+        self.forecaster.requires_grad_(False)  # which spares PyTorch a copy of all the input maps in each pass
         self.predictor = Predictor(self.forecaster, self.name)
 
     @classmethod

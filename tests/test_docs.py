@@ -100,6 +100,7 @@ def stage(tmp_path_factory):
         fine.isel(time=0).to_netcdf("target.nc")
         for name, fields in {"fine": fine, "surface-large": fine, "surface": coarse, "coarse": coarse}.items():
             dco_cli.prepare(fields, scale="native", name=name)
+        train(name="week", rollout="6h", ensemble=True, steps=2)
         for name in ("second", "first"):
             run = train(name=name, lead="3h,6h", steps=2)
         dco_cli.forecast(shutil.copy(run / "input.nc", "."), output="out.nc")
@@ -251,6 +252,8 @@ def test_the_limits_stated_are_those_in_force():
         "The grid of a data set": [sizes.MAX_GRID_POINTS],
         "A points file": [sizes.MAX_LISTED_POINTS, sizes.MAX_POINTS_BYTES],
         "Leads": [sizes.MAX_LEADS, sizes.MAX_STEPS_AHEAD, sizes.MAX_TIME_BYTES],
+        "An ensemble": [sizes.MAX_MEMBERS, sizes.MAX_QUANTILES, sizes.MAX_TIME_BYTES],
+        "A rollout": [sizes.MAX_LEADS],
         "A config file": [sizes.MAX_CONFIG_BYTES],
         "`width`": most("width", "batch_size"),
         "`depth`": most("depth", "key_width", "slot_count", "subdivision", "imfs"),

@@ -14,7 +14,7 @@ from dco_cli.storage.disk import unused_path
 
 EXAMPLE = """dco forecast input.nc --grid 1.40625deg -o out.nc
   dco forecast input.nc --points stations.csv -o out.csv
-  dco forecast input.nc --lead 1h-48h --ensemble 16 -o members.nc"""
+  dco forecast input.nc --run week --lead 1h-48h --ensemble 16 -o members.nc"""
 
 
 def command(

@@ -13,7 +13,7 @@ EXAMPLE = """dco plot
   dco plot first --kind curves
   dco plot --kind leads --lead 6h-5d
   dco plot out.nc --channels z500 -o z500.png
-  dco plot --kind ranks --lead 1d,3d"""
+  dco plot week --kind ranks --lead 1d,3d"""
 
 
 def command(

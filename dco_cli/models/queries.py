@@ -31,6 +31,8 @@ class Stencil(NamedTuple):
     ) -> Self:
         """Of `kernel` on `grid`, or on a map with `subdivision` times its rows and columns."""
         slots, weights = stencil(grid, lat_deg, lon_deg, kernel, subdivision=subdivision)
+        is_used = (weights != 0).any(0)  # at the grid's own points, interpolation needs one neighbour
+        slots, weights = slots.compress(is_used, 1), weights.compress(is_used, 1)
         return cls(torch.from_numpy(slots).to(device), torch.from_numpy(weights).to(device, torch.float32))
 
     def gather(self, table: Tensor) -> Tensor:

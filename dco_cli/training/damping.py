@@ -34,6 +34,8 @@ def fit_damping(model: Forecaster, damping: Damping, training: Samples, validati
 
     held_out = HeldOut(Predictor(model), validation, model.task.sampled_leads, most_passes, on_truth=False)
     products, counts = _mean_products(model, damping, held_out)
+    if not products.isfinite().all():  # a rollout that runs away is refused in any case
+        return
     progress = torch.tensor([lead / model.task.learned_leads[-1] for lead in held_out.leads], dtype=torch.float64)
     # Round the globe, the zonal mean is mostly the season, which the climatology of a part of the year does not know.
     shares = SHARES if has_whole_year or not model.task.grid.wraps else SHARES - 1

@@ -20,7 +20,7 @@ from dco_cli.progress import log
 from dco_cli.runs import EXAMPLE_INPUT, WEIGHTS, Run
 from dco_cli.seeding import seeded
 from dco_cli.storage.disk import netcdf_writing, reading, require_room
-from dco_cli.storage.manifests import DataManifest, RunManifest
+from dco_cli.storage.manifests import DataManifest, RunManifest, Skill
 from dco_cli.storage.staging import staged
 from dco_cli.storage.tensors import save_tensors
 from dco_cli.training.calibration import calibrate
@@ -169,10 +169,17 @@ class TrainingJob:
         manifest = manifest.model_copy(update=ending)
         manifest.save(self.folder)
         if manifest.spec.task.rollout:
-            log.info("Finding the skill horizon on the validation period.")
-            data = training.data.seen_as(DataManifest.load(self.data).step, manifest.spec.task.main_targets)
-            skill = skill_of(Run(self.folder, str(state.model.device), self.name), data, passes // 2)
-            manifest.model_copy(update={"skill": skill}).save(self.folder)
+            manifest.model_copy(update={"skill": self._skill(state.model.device, passes // 2)}).save(self.folder)
+
+    def _skill(self, device: torch.device, passes: int) -> Skill | None:
+        """The finished run is worth keeping without it, as when its data set was rebuilt meanwhile."""
+        log.info("Finding the skill horizon on the validation period.")
+        try:
+            with self.manifest.data.staying_at(self.data):
+                return skill_of(Run(self.folder, str(device), self.name), DataSet(self.data), passes)
+        except DcoError as error:
+            log.warning(f"{self.name} gets no skill horizon. {error}")
+            return None
 
 
 def _passes_for_each_fit(state: TrainingState, run: RunManifest) -> int:

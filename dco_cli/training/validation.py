@@ -19,6 +19,7 @@ from dco_cli.training.samples import Samples
 
 _ENSEMBLE = Members(seed=0, numbers=range(2))
 _ROLLOUT_PASSES_PER_WINDOW = 3
+_RUNAWAY_LOSS = 100  # a young model's long rollout may overflow, which is no sign that its training has
 _WORKING_COPIES = 8  # of a block of forecasts, that scoring it takes
 
 
@@ -79,10 +80,10 @@ class Validator:
 
     def _rollout_loss(self) -> np.floating:
         weights = area_weights(self._rollouts.grid)
-        verified = self._rollouts(self._members)
-        return np.concatenate(
-            [self._losses(self._sums(v.forecasts, v.truth, weights), v.lead) for v in verified]
-        ).mean()
+        with np.errstate(invalid="ignore", over="ignore"):
+            verified = self._rollouts(self._members)
+            losses = [self._losses(self._sums(one.forecasts, one.truth, weights), one.lead) for one in verified]
+        return np.fmin(np.concatenate(losses), _RUNAWAY_LOSS).mean()
 
     def _sums(self, forecasts: np.ndarray, truth: np.ndarray, weights: np.ndarray) -> Sums:
         return Sums.of_members(forecasts[:, :, self._targets], truth[:, self._targets], weights)

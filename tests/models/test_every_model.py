@@ -60,7 +60,7 @@ def test_it_fits_the_travelling_of_waves(trained):
 
 
 def test_every_parameter_gets_a_gradient(trained, folder):
-    model, batch = trained.forecaster, first_batch(trained, folder)
+    model, batch = trained.forecaster.requires_grad_(), first_batch(trained, folder)
     (outcome,) = rollout(model, batch, model.state_points())
     (outcome.prediction.at_points - batch.targets.values[:, 0]).square().mean().backward()
     assert [name for name, p in model.named_parameters() if p.grad is None or not p.grad.any()] == []

@@ -24,6 +24,7 @@ def case(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp("rollout")
     data = DataSet(dco_cli.prepare(weather(), scale="native", workdir=folder))
     run = Run(train(config={"model": {"width": 16, "depth": 2, "imfs": request.param}}, workdir=folder), "cpu")
+    run.forecaster.requires_grad_()
     samples = Samples(data, None, "train", LEADS[:1], request.param)
     batch = samples.batch(samples.windows[[0, 7]], run.forecaster.device)
     lead_s = torch.tensor([lead.total_seconds() for lead in LEADS], dtype=torch.float64)

@@ -52,7 +52,23 @@ def test_a_compiled_step_learns_what_the_cpu_does():
     assert loss("cuda", launch="compiled") == pytest.approx(loss("cpu"), rel=1e-3)
 
 
-def test_a_step_never_waits_for_the_gpu(monkeypatch):
+@pytest.mark.parametrize("launch", ["eager", "graph"])
+def test_from_rollouts_it_learns_what_the_cpu_does(launch):
+    config = STEADY | {"training": STEADY["training"] | {"launch": launch}}
+    cuda, cpu = (Run(train(device=device, rollout="1d", config=config)).best.loss for device in ("cuda", "cpu"))
+    assert cuda == pytest.approx(cpu, rel=1e-2)
+
+
+def test_an_ensembles_members_are_the_same_on_both():
+    dco_cli.prepare(weather(Grid.regular(11.25)), scale="native", name="fine")
+    run = train(data="waves", device="cuda", truth="fine", rollout="1d", ensemble=True)
+    options = {"grid": 5, "lead": "0h,3h-1d", "ensemble": 3}
+    cuda, cpu = (dco_cli.forecast(run / "input.nc", device=device, **options) for device in ("cuda", "cpu"))
+    np.testing.assert_allclose(cuda.t850, cpu.t850, atol=0.02)
+
+
+@pytest.mark.parametrize("options", [{}, {"rollout": "1d", "ensemble": True}])
+def test_a_step_never_waits_for_the_gpu(monkeypatch, options):
     learn = TrainingStep._learn
 
     def strictly(*arguments):
@@ -63,7 +79,7 @@ def test_a_step_never_waits_for_the_gpu(monkeypatch):
             torch.cuda.set_sync_debug_mode("default")
 
     monkeypatch.setattr(TrainingStep, "_learn", strictly)
-    assert Run(train(device="cuda", config=SMALL | {"training": {"launch": "eager"}})).manifest.steps_done == 20
+    assert Run(train(device="cuda", config=SMALL | {"training": {"launch": "eager"}}, **options)).manifest.steps_done == 20
 
 
 @pytest.mark.parametrize("devices", [("cuda", "cpu"), ("cpu", "cuda")])
