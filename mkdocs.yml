@@ -46,11 +46,13 @@ nav:
   - tutorial.md
   - Guides:
       - own-data.md
+      - fields.md
       - era5.md
       - training.md
       - days-ahead.md
       - scores.md
       - forecasts.md
+      - today.md
       - library.md
       - own-model.md
   - Background:

@@ -18,6 +18,8 @@ import dco_cli
 from benchmarks.tasks import TASKS, prepared
 from dco_cli.cli.startup import keep_freed_memory
 from dco_cli.data.dataset import DataSet
+from dco_cli.data.windows import spread
+from dco_cli.evaluation.climatology import Climatology
 from dco_cli.storage.workspace import Workspace
 from dco_cli.times import format_duration
 
@@ -95,6 +97,23 @@ def hours_between_steps(run: Path, folder: Path) -> None:
         show(label, np.sqrt([by_hour[:2].mean(), by_hour.mean()]))
 
 
+def beside_climatology(run: Path, data: Path) -> None:
+    """The RMSE from a few initial times, spread over a test period that is too long to score whole."""
+    dataset, fields = DataSet(data), test_period(data)
+    targets, days = dataset.manifest.targets, [1, 3, 5]
+    times = spread(fields["time"].sel(time=slice(None, fields["time"][-1] - np.timedelta64(5, "D"))).values[2:], 24)
+    forecast = dco_cli.forecast(fields, run=run, time=times, lead=[f"{day}d" for day in days])
+    climatology = Climatology(dataset, targets, np.datetime64(dataset.manifest.val_from))
+    weights = np.cos(np.deg2rad(fields["latitude"].values))[:, None]
+    print(f"\n{run.name}: {dco_cli.inspect(run)['steps']} steps, {len(times)} forecasts")
+    show("days", days)
+    for column, channel in enumerate(targets):
+        truth = fields[channel].sel(time=forecast["valid_time"].variable).values
+        climate = np.stack([climatology(valid)[:, column] for valid in forecast["valid_time"].values])
+        for label, values in ((channel, forecast[channel].values), ("climatology", climate)):
+            show(label, np.sqrt(((values - truth) ** 2 * weights).mean((0, 2, 3)) / weights.mean()))
+
+
 def year_long(run: Path, data: Path) -> None:
     """Each target's global mean over a year of undamped states, less the same date's in the data, in its deviations."""
     dataset, model = DataSet(data), dco_cli.load(run)
@@ -127,12 +146,14 @@ def measure(row: str, arguments: argparse.Namespace) -> None:
         hours_between_steps(trained(row, data, arguments.minutes / 5, rollout="1d"), arguments.folder)
         return
     run = trained(row, data, arguments.minutes, rollout="5d", ensemble=variant == "ensemble")
+    if task == "simulated":
+        beside_climatology(run, data)
+        year_long(run, data)
+        members_to_ten_days(data)
+        return
     by_lead(run)
     if variant == "ensemble":
         spectra(run, data)
-    if task == "simulated":
-        year_long(run, data)
-        members_to_ten_days(data)
 
 
 if __name__ == "__main__":

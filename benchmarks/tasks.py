@@ -22,6 +22,8 @@ TASKS = {
     "msl": (["era5/msl_2025-2026_2.5deg.zarr", CONSTANTS], ("2026-02-01T18", "2026-02-11T00"), {}),
     "uk": (["era5/t2m_2019-03_uk.grib"], ("2019-03-23T00", "2019-03-26T00"), {"scale": "native", "step": "3h"}),
     "europe": (["regional/europe_2000-2008.nc"], ("2007-01-01", "2008-01-01"), {"scale": "native"}),
+    "sst": (["regional/sst_2000-2012.nc"], ("2011-01-01", "2012-01-01"), {}),
+    "rain": (["regional/rain_2000-2012.nc"], ("2011-01-01", "2012-01-01"), {"drop_nan": True}),
 }
 
 

@@ -35,6 +35,12 @@ def _not_text(value: object) -> object:
     return False if value is None else value
 
 
+def _not_bytes(value: object) -> object:
+    if isinstance(value, bytes):
+        raise ValueError("it is bytes, though Python takes them for a list of numbers")
+    return value
+
+
 def _reads_as_a_date(value: object) -> object:
     try:
         return parse_time(str(value))
@@ -128,7 +134,7 @@ def _for_pydantic(annotation: Any) -> Any:
     if kind in (typing.Union, UnionType):
         return functools.reduce(operator.or_, map(_for_pydantic, arguments))
     if kind is Iterable:
-        return Iterable[_for_pydantic(arguments[0])]  # type: ignore[misc]
+        return Annotated[Iterable[_for_pydantic(arguments[0])], BeforeValidator(_not_bytes)]  # type: ignore[misc]
     if kind in (Literal, NoneType):
         return annotation
     return _LENIENT.get(kind) or Annotated[Any, PlainValidator(functools.partial(_an_instance, kind))]

@@ -33,14 +33,15 @@ class _Kind:
     possible: dict[str, Interval]
 
 
+_PRECIPITATION = _Kind(
+    "tp cp lsp sf pr prc prsn precip precipitation rain rainfall snowfall apcp acpcp prate cprat tprate mtpr "
+    "avg_tprate total_precipitation prectot prectotcorr rainc rainnc tot_prec",
+    r".*(precipitation|rainfall|snowfall)_(amount|flux|rate)",
+    _NOT_NEGATIVE,
+    {"m": (-0.05, 100), "kg m-2": (-50, 1e5), "m s-1": (-1e-5, 1), "kg m-2 s-1": (-0.01, 1000)},
+)
 _KINDS = [
-    _Kind(
-        "tp cp lsp sf pr prc prsn precip precipitation rain rainfall snowfall apcp acpcp prate cprat tprate mtpr "
-        "avg_tprate total_precipitation prectot prectotcorr rainc rainnc tot_prec",
-        r".*(precipitation|rainfall|snowfall)_(amount|flux|rate)",
-        _NOT_NEGATIVE,
-        {"m": (-0.05, 100), "kg m-2": (-50, 1e5), "m s-1": (-1e-5, 1), "kg m-2 s-1": (-0.01, 1000)},
-    ),
+    _PRECIPITATION,
     _Kind(
         "tcc lcc mcc hcc cc clt tcdc cldtot cloud_cover total_cloud_cover siconc sic ci icec sea_ice_cover fal albedo",
         r".*_area_fraction(_in_atmosphere_layer)?|.*albedo",
@@ -87,6 +88,12 @@ def bounds(channel: Channel) -> Interval:
         kind, units = found
         return _converted(kind.bounds, units, channel)
     return UNBOUNDED
+
+
+def is_precipitation(channel: Channel) -> bool:
+    """Whether it is a total or a rate of rain, snow or both, and no anomaly of one."""
+    found = _kind_of(channel)
+    return found is not None and found[0] is _PRECIPITATION
 
 
 @cache

@@ -26,6 +26,7 @@ BatchSize = Annotated[int, Field(ge=1, le=4096)]
 LearningRate = Annotated[float, Field(gt=0, le=1)]
 WeightDecay = Annotated[float, Field(ge=0, le=10)]
 Reversal = Annotated[float, Field(ge=0, le=0.5)]
+Bound = Annotated[float, Field(allow_inf_nan=True)]
 MseShare = Annotated[float, Field(ge=0, le=0.9)]
 
 
@@ -97,11 +98,23 @@ class TrainingOptions(Section):
     keep_on_card: bool | None = None
 
 
+class ChannelOptions(Section):
+    """What the user chose under `[channels.NAME]`. None leaves the choice to `dco`. An infinite bound is none."""
+
+    model_config = ConfigDict(ser_json_inf_nan="strings")
+
+    lower_bound: Bound | None = None
+    upper_bound: Bound | None = None
+    transform: Literal["none", "skewed"] | None = None
+    loss_weight: Annotated[float, Field(ge=0, le=1e6)] | None = None
+
+
 class Options(Section):
     """What the user chose, in a config file and on the command line."""
 
     model: ModelOptions = ModelOptions()
     training: TrainingOptions = TrainingOptions()
+    channels: dict[str, ChannelOptions] = {}
 
 
 class ModelConfig(_ModelSection):
@@ -139,6 +152,7 @@ class Config(Section):
 
     model: ModelConfig
     training: TrainingConfig
+    channels: dict[str, ChannelOptions]  # as the user chose them; the spec has each channel's values
 
 
 Checked = TypeVar("Checked", bound=Section)
@@ -165,9 +179,11 @@ def _describe(kind: type[Section], error: ValidationError) -> str:
             faults.append(f"{key} = {fault['input']!r}: {fault['msg'].lower()}")
         elif is_operator:
             unknown[", ".join([*ModelOptions.model_fields, *kind.model_fields])].append(key)
+        elif len(path) > 2:
+            unknown[", ".join(ChannelOptions.model_fields)].append(key)
         elif len(path) > 1:
             unknown[", ".join(TrainingOptions.model_fields)].append(key)
         else:
-            unknown["the sections [model] and [training]"].append(key)
+            unknown["the sections [model], [training] and [channels.NAME]"].append(key)
     faults += [f"unknown key {', '.join(keys)} (known: {known})" for known, keys in unknown.items()]
     return "; ".join(faults)

@@ -10,6 +10,7 @@ from dco_cli.data.naming import Renames
 from dco_cli.data.series import open_series
 from dco_cli.data.survey import survey
 from dco_cli.errors import DcoError
+from dco_cli.precipitation import kind_of as kind_of_precipitation
 from dco_cli.seasons import format_season
 from dco_cli.storage.manifests import DataManifest, RunManifest, kind_of
 from dco_cli.storage.workspace import MANIFEST, Location, NamedFolders, Workspace, as_path
@@ -95,7 +96,21 @@ def _data_set(path: Path) -> dict[str, Any]:
         "inputs": data.inputs,
         "targets": data.targets,
         "static": data.static_inputs,
+        **_masks_and_periods(data),
     }
+
+
+def _masks_and_periods(data: DataManifest) -> dict[str, list[str]]:
+    """Only what it has."""
+    totals = [channel for channel in data.changing if kind_of_precipitation(channel) == "total"]
+    facts = {
+        "masked": list(data.masks),
+        "with_holes": data.with_holes,
+        "totals": [
+            f"{one.name} over {format_duration(one.period) if one.period else 'no stated period'}" for one in totals
+        ],
+    }
+    return {key: names for key, names in facts.items() if names}
 
 
 def _run(path: Path) -> dict[str, Any]:
@@ -142,6 +157,7 @@ def _run(path: Path) -> dict[str, Any]:
         "needs": f"the inputs at two times, {format_duration(data.step)} apart, on any grid that covers this one",
         "stored_static": data.static_inputs,
         "also_predicts": data.targets[len(run.spec.task.main_targets) :],
+        **_masks_and_periods(data),
         "inputs": inputs,
         "targets": scores,
     }

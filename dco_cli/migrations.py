@@ -77,6 +77,11 @@ _TENSOR_NAMES = {
 }
 
 
+def _data_set_1_to_2(data: Json) -> Json:
+    """Format 2 may have missing values, which an earlier release must not try to learn from."""
+    return data | {"masks": {}, "with_holes": []}
+
+
 def _run_1_to_2(run: Json) -> Json:
     """Format 2 stores the model's whole spec, which format 1 left to the code, and the weather that it has seen."""
     model, task = run["config"]["model"], _task(run)
@@ -92,6 +97,7 @@ def _run_1_to_2(run: Json) -> Json:
     }
     config = run["config"] | {"model": {key: model[key] for key in _SHARED_KEYS.split()} | operator_settings}
     config["training"] = config["training"] | {"mse_share": 0.5}  # which only an ensemble reads
+    config["channels"] = {}
     kept = {key: value for key, value in run.items() if key not in ("leads", "sifts")}
     return kept | {"config": config, "spec": spec, "training_weather": _training_weather(run["data"])}
 
@@ -103,7 +109,7 @@ def _task(run: Json) -> Json:
     downscaling = None
     if truth:
         static = [channel["name"] for channel in truth["static"] if channel["name"] != "lat2d"]
-        downscaling = {"grid": truth["grid"], "static": static}
+        downscaling = {"grid": truth["grid"], "static": static, "masks": {}}
     return {
         "grid": data["grid"],
         "step": data["step"],
@@ -200,6 +206,9 @@ def _channel_spec(channel: Json, role: str, data: Json) -> Json:
         "upper_bound": upper_bound,
         "component": component,
         "partner": component and {"eastward": "v", "northward": "u"}[component] + name[1:],
+        "mask": None,
+        "transform": "none",
+        "loss_weight": 1.0,
     }
 
 
@@ -233,7 +242,7 @@ def _value_range(moments: Json) -> Json:
 
 
 # For each kind of stored thing, the step from format 1 to 2, then that from 2 to 3...
-_STEPS: dict[str, list[Callable[[Json], Json]]] = {"run": [_run_1_to_2]}
+_STEPS: dict[str, list[Callable[[Json], Json]]] = {"run": [_run_1_to_2], "data set": [_data_set_1_to_2]}
 
 
 def newest_format(kind: str) -> int:

@@ -12,6 +12,7 @@ from safetensors import SafetensorError
 from dco_cli.devices import choose_device
 from dco_cli.errors import DcoError, listing
 from dco_cli.geometry.grid import Grid
+from dco_cli.geometry.masks import filled
 from dco_cli.migrations import migrated_tensors
 from dco_cli.models.batch import State
 from dco_cli.models.forecaster import Forecaster
@@ -124,12 +125,14 @@ class Run:
         """Forecast the ascending `leads`: physical (initial time, member, lead, target, point).
 
         `fields` is (time, input channel, row, column) on the run's grid, at `input_times(initial_times)`. `targets`
-        are by default all. A state that leaves the plausible range is an error, wherever on the grid it does so.
+        are by default all, and are NaN where they are masked. A state that leaves the plausible range is an error,
+        wherever on the grid it does so.
         """
         times, device = self.input_times(initial_times), self.forecaster.device
         current = np.searchsorted(times, initial_times)
         previous = np.searchsorted(times, initial_times - np.timedelta64(self.task.step, "s"))
         is_rollout = any(forward_pass.start for forward_pass in self.plan(leads).passes)
+        fields = filled(fields, [channel.mask for channel in self.task.inputs])
         plausible = PlausibleRange(self.manifest, self.name, initial_times, fields[current], is_rollout)
 
         def check(which: slice, lead: timedelta, state: torch.Tensor) -> None:
@@ -141,7 +144,11 @@ class Run:
         predictions = self.predictor(*initial, leads, points, members, targets, check)
         if not torch.isfinite(torch.stack(predictions.aminmax())).all():
             raise DcoError(f"The run {self.name} gave values that are not finite. Check the input, or train again.")
-        return predictions.numpy()
+        values = predictions.numpy()
+        for column, name in enumerate(targets or self.task.target_names):
+            if name in points.masked:
+                values[..., column, points.masked[name]] = np.nan
+        return values
 
 
 def _one_member(states: State, positions: np.ndarray) -> State:

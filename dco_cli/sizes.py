@@ -2,6 +2,7 @@
 
 MAX_FILE_POINTS = 1_000_000_000  # a global grid of 0.01 degrees has 648 million
 MAX_GRID_POINTS = 30_000_000  # of a data set or a forecast; a global grid of 0.05 degrees has 26 million
+MAX_MESH_POINTS = 30_000_000  # of a file that is not on latitudes and longitudes
 MAX_LISTED_POINTS = 10_000_000
 MAX_POINTS_BYTES = 1e9
 MAX_CONFIG_BYTES = 1e6
@@ -12,6 +13,8 @@ MAX_PARAMETERS = 500_000_000
 MAX_SEEDS = 100
 MAX_IMFS = 12
 MAX_MEMBERS = 100_000
+MAX_FETCHED_TIMES = 200  # initial times from a forecasting centre
+MAX_THRESHOLDS = 20
 MAX_QUANTILES = 101
 
 DEFAULT_IMFS = 2

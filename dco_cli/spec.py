@@ -10,11 +10,13 @@ from typing import Annotated, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field, FiniteFloat, JsonValue, model_validator
 
 from dco_cli.geometry.grid import Grid
-from dco_cli.sizes import MAX_IMFS, MAX_LEADS
+from dco_cli.geometry.masks import Mask, decoded
+from dco_cli.sizes import MAX_GRID_POINTS, MAX_IMFS, MAX_LEADS
 
 Duration = Annotated[timedelta, Field(ge=timedelta(minutes=1))]
 # A prognostic channel is both an input and a target, a forcing only an input, and a diagnostic only a target.
 Role = Literal["prognostic", "forcing", "diagnostic", "static"]
+Transform = Literal["none", "skewed"]  # `models/transforms.py` has the second
 _SAMPLED_LEADS = 8
 
 
@@ -33,6 +35,9 @@ class ChannelSpec(_Frozen):
     upper_bound: FiniteFloat | None
     component: Literal["eastward", "northward"] | None  # of a horizontal vector, such as the wind
     partner: str | None  # the channel that is the vector's other component
+    mask: Mask | None  # on the task's grid
+    transform: Transform
+    loss_weight: float = Field(ge=0, allow_inf_nan=False)  # beside the other targets'
 
     @property
     def bounds(self) -> tuple[float, float]:
@@ -47,6 +52,7 @@ class DownscalingSpec(_Frozen):
 
     grid: Grid
     static: list[str]  # its static channels, which the operator is told at each query
+    masks: dict[str, Mask]  # of its targets, on its own grid
 
 
 class Task(_Frozen):
@@ -70,6 +76,11 @@ class Task(_Frozen):
             raise ValueError("the targets must be the prognostic and the diagnostic channels")
         if self.target_names[: len(self.main_targets)] != self.main_targets:
             raise ValueError("the main targets must come first")
+        if any(channel.transform == "skewed" and channel.lower_bound is None for channel in self.channels):
+            raise ValueError("a skewed channel must have a lower bound")
+        if self.grid.size <= MAX_GRID_POINTS:  # or else its run is refused
+            for mask in filter(None, (channel.mask for channel in self.channels)):
+                decoded(mask, self.grid.shape)
         if self.rollout and (self.leads != [self.step] or self.rollout % self.step or self.names("forcing")):
             raise ValueError("a rollout must be of whole steps, with every input predicted")
         if self.rollout and self.rollout // self.step > MAX_LEADS:
@@ -91,6 +102,13 @@ class Task(_Frozen):
         longest = self.rollout // self.step
         counts = {round(longest ** (index / (_SAMPLED_LEADS - 1))) for index in range(_SAMPLED_LEADS)}
         return [self.step * count for count in sorted(counts)]
+
+    def forecast_mask(self, target: ChannelSpec) -> tuple[Mask, Grid] | None:
+        """Where a target's forecasts are NaN: where any finer truth that taught it is masked, or else the data."""
+        if self.downscaling and target.name in self.main_targets:
+            mask = self.downscaling.masks.get(target.name)
+            return (mask, self.downscaling.grid) if mask else None
+        return (target.mask, self.grid) if target.mask else None
 
     def with_role(self, *roles: Role) -> list[ChannelSpec]:
         """The channels that have one of these roles."""

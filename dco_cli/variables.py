@@ -5,19 +5,20 @@ import re
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from datetime import timedelta
 from functools import cache
 from typing import Any, Literal
 
 from cf_units import Unit, suppress_errors
 
 from dco_cli.text import split_words
+from dco_cli.times import format_duration
 
 GRAVITY = 9.80665  # m s-2
 _SCALE_HEIGHT_M = 7500  # over which the pressure falls by a factor of e
 _SEA_LEVEL_HPA = 1013
 OWN_NAME = "dco_channel"  # an attribute that keeps a variable from being read back as a known one that it resembles
-
-
+PERIOD = "accumulation_period"  # an attribute of a total of precipitation, such as "6h"
 DIRECTION = "wind_from_direction"  # the standard name of what is in degrees round the compass
 
 
@@ -29,10 +30,12 @@ class Channel:
     units: str
     long_name: str
     standard_name: str | None = None
+    period: timedelta | None = None  # that a total of precipitation is over, if its file says
 
     def attrs(self) -> dict[str, str]:
         """The attributes with which a file's variable is read back as this channel."""
         attrs = {"units": self.units, "long_name": self.long_name, "standard_name": self.standard_name}
+        attrs[PERIOD] = format_duration(self.period) if self.period else None
         if identify(self.name, attrs)[0] and not quantity_of(self):
             attrs[OWN_NAME] = self.name
         return {key: value for key, value in attrs.items() if value}
@@ -132,6 +135,7 @@ _AT_HEIGHT_M = {
     ("u", 100): "u100",
     ("v", 100): "v100",
 }
+HEIGHTS_M = {name: height_m for (_, height_m), name in _AT_HEIGHT_M.items()}
 _PLAIN_LEVELS_HPA = {50, 70, *range(100, 1001, 25)}  # those that a name gives with no unit, as z500 does
 
 # What weather files write, and UDUNITS reads as something else or not at all.
@@ -169,6 +173,13 @@ def quantity_of(channel: Channel) -> Quantity | None:
     """The known quantity that a channel holds. None for any other, even one that shares a known one's name."""
     quantity, level_hpa = identify(channel.name)
     return quantity if quantity and channel == quantity.channel(level_hpa) else None
+
+
+def are_one_vector(first: Channel, second: Channel) -> bool:
+    """Whether they are an eastward and a northward component whose names differ in nothing else, as u10 and v10."""
+    stems = {re.sub("east|north|u|v|x|y", "", channel.name.lower()) for channel in (first, second)}
+    is_pair = {first.component, second.component} == {"eastward", "northward"}
+    return is_pair and len(stems) == 1 and first.units == second.units
 
 
 def at_height(quantity: Quantity, height_m: float) -> Quantity | None:

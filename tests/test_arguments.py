@@ -25,20 +25,20 @@ FUNCTIONS = [name for name in dco_cli.__all__ if name.islower()]
 FIELDS = weather(periods=3)
 
 # Wrong values, each with the parameters for which it is right.
-SWITCHES = "resume overwrite tensorboard drop_nan dry_run detail figure"
+SWITCHES = "resume overwrite tensorboard drop_nan keep_nan dry_run detail figure"
 WRONG = [
     (object(), ""),
     (b"bytes", ""),
     ([object()], ""),
-    ([7, 8, 9], ""),
+    ([7, 8, 9], "area quantiles thresholds"),
     (1j, ""),
-    (7, "steps minutes seed seeds imfs years member grid"),
-    (2.5, "minutes grid"),
+    (7, "steps minutes seed seeds imfs years member grid ensemble quantiles thresholds"),
+    (2.5, "minutes grid quantiles thresholds"),
     (True, SWITCHES),
     (print, "review"),
     (slice(1), "time"),
 ]
-NOT_TEXT = f"{SWITCHES} steps minutes seed seeds imfs review kind split engine overlap"
+NOT_TEXT = f"{SWITCHES} steps minutes seed seeds imfs ensemble review kind split engine overlap"
 
 
 def parameters(function):
@@ -57,6 +57,8 @@ def test_each_parameter_refuses_each_wrong_value_by_name_before_any_work(functio
         values = [value for value, right_for in WRONG if name not in right_for.split()]
         if name == "time" and function is dco_cli.plot:
             values.append(slice(None))
+        if name == "ensemble" and function is dco_cli.train:  # a switch there, and a count elsewhere
+            values = [7 if value is True else value for value in values]
         if name in NOT_TEXT.split():
             values.append("ten")
         for value in values:

@@ -17,7 +17,7 @@ import pytest
 import dco_cli
 from dco_cli import sizes
 from dco_cli.cli.app import app
-from dco_cli.config import ModelConfig, ModelOptions, TrainingConfig, TrainingOptions
+from dco_cli.config import ChannelOptions, ModelConfig, ModelOptions, TrainingConfig, TrainingOptions
 from dco_cli.data.sources.weatherbench2 import STORES
 from dco_cli.geometry.grid import Grid
 from dco_cli.models.features import FEATURES
@@ -200,7 +200,7 @@ def operator_config(name, chosen):
 
 
 @pytest.mark.parametrize(
-    "text", [text for page in PAGES.values() for text in blocks(page, "toml") if "[model]" in text]
+    "text", [text for page in PAGES.values() for text in blocks(page, "toml") if "[project" not in text]
 )
 def test_the_configs_shown_are_valid(own_model, text):
     options = read_options(tomllib.loads(text))
@@ -222,6 +222,7 @@ def test_every_key_is_explained():
     assert listed("training.md", "Keys of every model") == set(ModelOptions.model_fields)
     assert listed("training.md", "Keys of each operator", 1) == listed("training.md", "Keys of each operator")
     assert listed("training.md", "Keys of training") == set(TrainingOptions.model_fields)
+    assert listed("training.md", "Keys of a channel") == set(ChannelOptions.model_fields)
 
 
 def test_the_models_parts_and_a_runs_fields_are_all_listed():
@@ -253,6 +254,9 @@ def test_the_limits_stated_are_those_in_force():
         "A points file": [sizes.MAX_LISTED_POINTS, sizes.MAX_POINTS_BYTES],
         "Leads": [sizes.MAX_LEADS, sizes.MAX_STEPS_AHEAD, sizes.MAX_TIME_BYTES],
         "An ensemble": [sizes.MAX_MEMBERS, sizes.MAX_QUANTILES, sizes.MAX_TIME_BYTES],
+        "Another kind of grid": [sizes.MAX_MESH_POINTS],
+        "Initial times": [sizes.MAX_FETCHED_TIMES],
+        "Thresholds": [sizes.MAX_THRESHOLDS],
         "A rollout": [sizes.MAX_LEADS],
         "A config file": [sizes.MAX_CONFIG_BYTES],
         "`width`": most("width", "batch_size"),

@@ -43,7 +43,7 @@ NOISE_MEMORY = 0.8
 
 
 def noisy_weather(periods=240):
-    """Winds whose future is known only in distribution. A point keeps `NOISE_MEMORY` of its value, and has variance 1."""
+    """Winds known only in distribution: a point keeps `NOISE_MEMORY` of its value, and has a variance of 1."""
     fields = weather(periods=periods).drop_vars(list(CHANNELS))
     random = np.random.default_rng(0)
     for name in ("u10", "v10"):

@@ -11,13 +11,14 @@ import tempfile
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
-from benchmarks.speed import coupling, emd, features, forecast, growth, prepare, start, training
+from benchmarks.speed import coupling, emd, features, forecast, growth, meshes, prepare, start, training
 from benchmarks.speed.timing import HEADER, Folders, Row
 
 ROWS: dict[str, Callable[[Folders], Iterable[Row]]] = {
     "emd": emd.rows,
     "features": features.rows,
     "prepare": prepare.rows,
+    "meshes": meshes.rows,
     "growth": growth.rows,
     "coupling": coupling.rows,
     "deeponet": training.deeponet_rows,

@@ -36,6 +36,14 @@ def command(
         int | None, Option(help="How many members of each ensemble to score. Default: 16.", metavar="N")
     ] = None,
     seed: Seed = None,
+    thresholds: Annotated[
+        list[str] | None,
+        Option(
+            help="The amounts at which precipitation is scored too, in mm or for a rate in mm an hour. "
+            "Default: 0.1,1,10.",
+            metavar="LIST",
+        ),
+    ] = None,
     split: Annotated[Literal["train", "val", "test"], Option(help="The period to score.")] = "test",
     truth: Annotated[
         str | None,
@@ -56,6 +64,7 @@ def command(
         lead=lead,
         ensemble=ensemble,
         seed=seed,
+        thresholds=thresholds,
         split=split,
         truth=truth,
         data=data,
@@ -73,19 +82,20 @@ def _as_report(scores: "xr.Dataset") -> dict[str, Any]:
     from dco_cli.times import format_duration  # which imports NumPy, and `--help` does without that
 
     rows = []
-    single = scores.drop_dims("rank", errors="ignore")
+    single = scores.drop_dims(["rank", "threshold"], errors="ignore")
     for row in single.to_dataframe(["lead", "model", "channel"]).reset_index().to_dict("records"):
         if math.isnan(row["rmse"]):  # a run that has another lead
             continue
         labels = {"model": row["model"], "lead": format_duration(row["lead"])}
         labels |= {key: row[key] for key in ("channel", "units", "windows", "valid_times")}
         values = {str(key): None if math.isnan(row[key]) else row[key] for key in single.data_vars}
-        if "rank_histogram" in scores:
-            shares = scores["rank_histogram"].sel({dim: row[dim] for dim in single.dims})
-            values["rank_histogram"] = None if shares.isnull().any() else shares.values.tolist()
+        for key in (str(key) for key in scores.data_vars if key not in single):
+            along = scores[key].sel({dim: row[dim] for dim in single.dims}).values.tolist()
+            values[key] = None if all(map(math.isnan, along)) else [None if math.isnan(one) else one for one in along]
         rows.append(labels | values)
     definitions = {key: array.attrs["definition"] for key, array in scores.data_vars.items()}
-    return {**scores.attrs, "definitions": definitions, "scores": rows}
+    thresholds = {"thresholds_mm": scores["threshold"].values.tolist()} if "threshold" in scores.dims else {}
+    return {**scores.attrs, **thresholds, "definitions": definitions, "scores": rows}
 
 
 def show_scores(scores: "xr.Dataset") -> None:
@@ -104,8 +114,20 @@ def show_scores(scores: "xr.Dataset") -> None:
 
     channels = list(scores["channel"].values)
     rows = sorted(report["scores"], key=lambda row: channels.index(row["channel"]))
-    columns = ["channel", "units", *["lead"] * (scores.sizes["lead"] > 1), "model", *report["definitions"]]
+    labels = [*["lead"] * (scores.sizes["lead"] > 1), "model"]
+    at_thresholds = [key for key in report["definitions"] if "threshold" in scores[key].dims]
+    columns = ["channel", "units", *labels, *(key for key in report["definitions"] if key not in at_thresholds)]
     show_table(columns, ([_bars(row[key]) if key == "rank_histogram" else row[key] for key in columns] for row in rows))
+    if at_thresholds:
+        lines = [
+            [row["channel"], f"{threshold:g} mm", *(row[key] for key in labels)]
+            + [row[key] and row[key][index] for key in at_thresholds]
+            for index, threshold in enumerate(report["thresholds_mm"])
+            for row in rows
+            if row["brier"]
+        ]
+        say()
+        show_table(["channel", "threshold", *labels, *at_thresholds], lines)
     say()
     for key, definition in report["definitions"].items():
         say(f"{key}: {definition}")

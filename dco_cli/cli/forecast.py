@@ -19,12 +19,17 @@ EXAMPLE = """dco forecast input.nc --grid 1.40625deg -o out.nc
 
 def command(
     files: Annotated[
-        list[str], Argument(help="Files, folders or globs with the run's inputs at two times, one step apart.")
-    ],
+        list[str] | None, Argument(help="Files, folders or globs with the run's inputs at two times, one step apart.")
+    ] = None,
     run: Annotated[
         str | None,
         Option(help="A run's name or folder. Default: the newest.", metavar="NAME", autocompletion=run_names),
     ] = None,
+    source: Annotated[
+        str | None,
+        Option(help="Fetch today's analyses in place of files, or those of --time: gfs or ifs.", metavar="NAME"),
+    ] = None,
+    url: Annotated[str | None, Option(help="A mirror or a local copy of the --source.", metavar="ADDRESS")] = None,
     time: Annotated[
         str,
         Option(help="The initial times, in UTC: latest, all, one such as 2021-04-15T06, or START/END.", metavar="WHEN"),
@@ -64,7 +69,7 @@ def command(
             metavar="SPACING",
         ),
     ] = None,
-    like: Annotated[Path | None, Option(help="Forecast on the grid of this file.", metavar="FILE")] = None,
+    like: Annotated[Path | None, Option(help="Forecast on the grid of this file, of any kind.", metavar="FILE")] = None,
     points: Annotated[
         Path | None,
         Option(
@@ -77,8 +82,8 @@ def command(
         Option(
             "--output",
             "-o",
-            help="The file to write or replace: .nc or .zarr for a grid, and .csv or .nc for points. Default: a "
-            "new forecast.nc, or stdout for points.",
+            help="The file to write or replace: .nc, .zarr or .grib2 for a grid, and .csv or .nc for points. "
+            "Default: a new forecast.nc, or stdout for points.",
             metavar="FILE",
         ),
     ] = None,
@@ -92,8 +97,10 @@ def command(
     """Forecast with a run, on any grid or at any points."""
     forecast = partial(
         dco_cli.forecast,
-        files,
+        files or None,
         run=run,
+        source=source,
+        url=url,
         time=time,
         lead=lead,
         ensemble=ensemble,

@@ -31,6 +31,10 @@ def command(
             metavar="NAME",
         ),
     ] = None,
+    area: Annotated[
+        str | None,
+        Option(help="A region to cut out: north, west, south and east, such as 60,-20,30,15.", metavar="N,W,S,E"),
+    ] = None,
     name: Annotated[
         str | None, Option(help="What to call the data set. Default: a name made from the options.", metavar="TEXT")
     ] = None,
@@ -97,6 +101,9 @@ def command(
     drop_nan: Annotated[
         bool, Option("--drop-nan", help="Leave out the times at which a field has missing values.")
     ] = False,
+    keep_nan: Annotated[
+        bool, Option("--keep-nan", help="Keep missing values that come and go, in a data set that is to be a --truth.")
+    ] = False,
     overwrite: Overwrite = False,
     dry_run: Annotated[bool, Option("--dry-run", help="Show the plan and its cost, and stop.")] = False,
     yes: Annotated[bool, Option("--yes", "-y", help="Do not ask before a download or large work.")] = False,
@@ -127,6 +134,8 @@ def command(
         overlap=overlap,
         rename=rename,
         drop_nan=drop_nan,
+        keep_nan=keep_nan,
+        area=area,
         overwrite=overwrite,
         dry_run=dry_run,
         cluster=cluster,

@@ -3,16 +3,18 @@
 import re
 from collections.abc import Hashable
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 import xarray as xr
 
+from dco_cli.data import meshes
 from dco_cli.data import regridding_advice as advice
 from dco_cli.data.dates import decode_dates, decode_lead, holds_dates, holds_durations
+from dco_cli.data.meshes import FileMesh
 from dco_cli.errors import DcoError, listing
 from dco_cli.geometry.grid import TOLERANCE_DEG, is_other_angle
-from dco_cli.variables import conversion
+from dco_cli.variables import OWN_NAME, conversion
 
 # Names for files whose coordinates have no CF attributes, as WeatherBench's and WRF's do not.
 _NAMES = {
@@ -35,45 +37,73 @@ class NoGridError(DcoError):
     """There is no latitude, or no longitude."""
 
 
-def with_horizontal_axes(dataset: xr.Dataset, label: str) -> xr.Dataset:
-    """Rename a dataset's horizontal dimensions to `latitude` and `longitude`, with coordinates in degrees.
+class Horizontal(NamedTuple):
+    """A dataset whose horizontal dimensions are called `latitude` and `longitude`, and the grid that they span.
 
-    Times that it holds as plain variables become coordinates too, so that each field carries them. Any grid but one of
-    latitude and longitude is refused, with advice on regridding it.
+    On a mesh they are its rows and columns, and have no coordinates. An unstructured one has `longitude` alone.
+    """
+
+    dataset: xr.Dataset
+    mesh: FileMesh | None  # None where the two have coordinates, in degrees
+
+
+def with_horizontal_axes(dataset: xr.Dataset, label: str) -> Horizontal:
+    """Find a dataset's horizontal dimensions, and rename them.
+
+    Times that it holds as plain variables become coordinates too, so that each field carries them.
     """
     dataset = _with_time_coordinates(dataset)
-    found = {axis: _horizontal_coordinate(dataset, axis, label) for axis in _NAMES}
-    if found["latitude"].ndim == 1 and found["latitude"].dims == found["longitude"].dims:
-        raise _scattered(label)  # before the units are checked, since ICON's are radians
-    lat, lon = (_one_dimensional(_in_degrees(coordinate, label), dataset, label) for coordinate in found.values())
-    if lat.dims == lon.dims:
-        raise _scattered(label)
+    found = [_horizontal_coordinate(dataset, axis) for axis in _NAMES]
+    if found[0] is None or found[1] is None or _are_rotated_axes(found[0], dataset):
+        if mesh := meshes.from_mapping(dataset, label):
+            return _on_mesh(dataset, mesh, [])
+        _require_no_other_grid(dataset, label)
+        lacking = "latitude" if found[0] is None else "longitude"
+        raise NoGridError(f"{label} has no {lacking} coordinate, and no grid mapping, outside any group.")
+
+    is_scattered = found[0].ndim == 1 and found[0].dims == found[1].dims
+    for coordinate in found[0], found[1]:
+        _require_degrees(coordinate, label, may_be_radians=is_scattered)
+    lat, lon = _without_repeats(found[0]), _without_repeats(found[1])
+    if lat.ndim > 1 or lon.ndim > 1 or lat.dims == lon.dims:
+        constant = {dim: 0 for dim in found[0].dims if dim not in (*lat.dims, *lon.dims)}
+        lat, lon = (one.isel(constant, missing_dims="ignore") for one in (found[0], found[1]))
+        return _on_mesh(dataset, meshes.from_coordinates(dataset, lat, lon, label), [lat.name, lon.name])
+
+    for coordinate in lat, lon:
+        if coordinate.size < 2:
+            raise DcoError(f"{label} has a single '{coordinate.name}'. A grid needs at least 2 rows and columns.")
     if not (np.abs(lat.values) <= 90 + TOLERANCE_DEG).all() or not (np.abs(lon.values) <= 720).all():
         raise DcoError(f"{label} has latitudes or longitudes that are missing or not in degrees.")
-    bare = dataset.drop_vars({lat.name, lon.name, *_NAMES, *lat.dims, *lon.dims}, errors="ignore")
-    renames = {axis.dims[0]: name for name, axis in zip(_NAMES, (lat, lon), strict=True) if axis.dims[0] in bare.dims}
-    bare = bare.rename({old: new for old, new in renames.items() if old != new})
-    return bare.assign_coords(latitude=lat.values.clip(-90, 90), longitude=lon.values)
+    bare = _renamed(dataset, {lat.dims[0]: "latitude", lon.dims[0]: "longitude"}, [lat.name, lon.name])
+    return Horizontal(bare.assign_coords(latitude=lat.values.clip(-90, 90), longitude=lon.values), None)
 
 
-def _horizontal_coordinate(dataset: xr.Dataset, axis: str, label: str) -> xr.DataArray:
+def _on_mesh(dataset: xr.Dataset, mesh: FileMesh, coordinates: list[Hashable]) -> Horizontal:
+    names = dict(zip(mesh.dims[::-1], ("longitude", "latitude"), strict=False))
+    return Horizontal(_renamed(dataset, names, coordinates), mesh)
+
+
+def _renamed(dataset: xr.Dataset, dims: dict[Hashable, str], coordinates: list[Hashable]) -> xr.Dataset:
+    """With these dimensions renamed, and without their own coordinates or the others."""
+    bare = dataset.drop_vars({*coordinates, *_NAMES, *dims}, errors="ignore")
+    return bare.rename({old: new for old, new in dims.items() if old in bare.dims and old != new})
+
+
+def _horizontal_coordinate(dataset: xr.Dataset, axis: str) -> xr.DataArray | None:
     """The latitudes or the longitudes, as the file has them."""
     candidates = [name for name in dataset.variables if str(name).lower() in _NAMES[axis]]
     if not any(dataset[name].ndim == 1 for name in candidates):
         import cf_xarray  # noqa: F401  (registers the .cf accessor, and is slow to import)
 
         candidates += dataset.cf.coordinates.get(axis, [])
-    if not candidates:
-        _require_no_other_grid(dataset, label)
-        raise NoGridError(f"{label} has no {axis} coordinate. dco reads latitude-longitude grids, outside any group.")
-    coordinate = min((dataset[name] for name in candidates), key=np.ndim)
-    if coordinate.ndim == 1 and not _says_true_degrees(coordinate):
-        _require_unrotated(dataset, label)  # rotated axes too may be called lat and lon
-    return coordinate
+    return min((dataset[name] for name in candidates), key=np.ndim, default=None)
 
 
-def _scattered(label: str) -> DcoError:
-    return DcoError(f"{label} holds scattered points, as a reduced or unstructured grid does. {advice.SCATTERED}")
+def _are_rotated_axes(lat: xr.DataArray, dataset: xr.Dataset) -> bool:
+    """They too may be called lat and lon."""
+    is_rotated = meshes.is_rotated(dataset) or "grid_latitude" in _attribute_values(dataset, "standard_name")
+    return is_rotated and lat.ndim == 1 and not _says_true_degrees(lat)
 
 
 def _says_true_degrees(coordinate: xr.DataArray) -> bool:
@@ -85,57 +115,36 @@ def _attribute_values(dataset: xr.Dataset, key: str) -> set[str]:
     return {str(variable.attrs[key]) for variable in dataset.variables.values() if key in variable.attrs}
 
 
-def _grid_mappings(dataset: xr.Dataset) -> set[str]:
-    """CF's names for the mappings that the variables refer to. Regridding may leave an unused one behind."""
-    used = set()
-    for variable in dataset.variables.values():
-        used.add(str(variable.attrs.get("grid_mapping", variable.encoding.get("grid_mapping"))))
-    return {str(dataset[name].attrs.get("grid_mapping_name", name)) for name in used if name in dataset.variables}
-
-
-def _require_unrotated(dataset: xr.Dataset, label: str) -> None:
-    has_mapping = "rotated_latitude_longitude" in _grid_mappings(dataset)
-    if has_mapping or "grid_latitude" in _attribute_values(dataset, "standard_name"):
-        raise DcoError(f"{label} is on a rotated-pole grid. {advice.ROTATED}")
-
-
 def _require_no_other_grid(dataset: xr.Dataset, label: str) -> None:
-    """Refuse, by its name, any other kind of grid that the file declares."""
-    _require_unrotated(dataset, label)
-    if projections := _grid_mappings(dataset) - {"latitude_longitude"}:
-        raise DcoError(f"{label} is on a projected grid: {listing(sorted(projections))}. {advice.PROJECTED}")
+    """Refuse, by its name, a grid that the file declares and gives no places for."""
+    if "grid_latitude" in _attribute_values(dataset, "standard_name"):
+        raise DcoError(f"{label} is on a rotated-pole grid, and does not say where the pole is. Add its grid_mapping.")
     written_by_cdo = _attribute_values(dataset, "CDI_grid_type")
     if "gaussian_reduced" in written_by_cdo:
-        raise DcoError(f"{label} is on a reduced Gaussian grid. {advice.REDUCED_GAUSSIAN}")
+        raise DcoError(f"{label} is on a reduced Gaussian grid, with no longitudes. {advice.REDUCED_GAUSSIAN}")
     if "spectral" in written_by_cdo:
         raise DcoError(f"{label} is on a spectral grid, of spherical harmonics. {advice.SPECTRAL}")
 
 
-def _in_degrees(coordinate: xr.DataArray, label: str) -> xr.DataArray:
+def _require_degrees(coordinate: xr.DataArray, label: str, may_be_radians: bool) -> None:
     units, meaning = (str(coordinate.attrs.get(key, "")) for key in ("units", "standard_name"))
     if coordinate.dtype.kind not in "fiu" or not coordinate.size:
         raise DcoError(f"{label} has a '{coordinate.name}' that holds no numbers. Give it in degrees.")
-    if is_other_angle(units) or meaning.startswith(("grid_l", "projection_")):
+    is_other = is_other_angle(units) and not (may_be_radians and units.lower().startswith("rad"))
+    if is_other or meaning.startswith(("grid_l", "projection_")):
         told = f"{meaning} {units}".strip()
         raise DcoError(
             f"{label} has a '{coordinate.name}' in '{told}'. dco needs true degrees north and east: convert or "
             "regrid it first."
         )
-    return coordinate
 
 
-def _one_dimensional(coordinate: xr.DataArray, dataset: xr.Dataset, label: str) -> xr.DataArray:
-    """Reduce a coordinate that repeats along other dimensions, as WRF's do. A curvilinear one is refused."""
+def _without_repeats(coordinate: xr.DataArray) -> xr.DataArray:
+    """Reduce a coordinate that repeats along other dimensions, as WRF's do."""
+    coordinate = coordinate.compute() if coordinate.ndim > 1 else coordinate
     for dim in coordinate.dims:
         if coordinate.ndim > 1 and _is_constant_along(coordinate, dim):
             coordinate = coordinate.isel({dim: 0})
-    if coordinate.ndim > 1:
-        _require_no_other_grid(dataset, label)
-        raise DcoError(
-            f"{label} is on a curvilinear grid: '{coordinate.name}' has two dimensions. {advice.CURVILINEAR}"
-        )
-    if coordinate.size < 2:
-        raise DcoError(f"{label} has a single '{coordinate.name}'. A grid needs at least 2 rows and columns.")
     return coordinate
 
 
@@ -254,7 +263,9 @@ def levels(array: xr.DataArray, dim: str | None) -> Levels | None:
     if dim:
         return _vertical(array, dim) or Levels(dim, "other", array[dim].values)
     # A scalar coordinate attaches itself to every variable of a file, so it may be another variable's.
-    scalars = (_vertical(array, str(name)) for name, coordinate in array.coords.items() if coordinate.ndim == 0)
+    # Those of dco's own forecasts are left out, as the channels' names say all.
+    names = [name for name, one in array.coords.items() if one.ndim == 0 and OWN_NAME not in one.attrs]
+    scalars = (_vertical(array, str(name)) for name in names)
     found = {level.kind: level for level in scalars if level}
     layer = array.attrs.get("GRIB_typeOfLevel")
     if layer is None:

@@ -2,11 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from dco_cli.bounds import Interval, bounds, possible_values
 from dco_cli.data.canonical import Piece
+from dco_cli.data.files import DECODER_LOCK
 from dco_cli.data.fills import fill_values, sentinels
 from dco_cli.data.naming import units_of
 from dco_cli.errors import DcoError, listing
@@ -47,6 +49,33 @@ def masked(values: np.ndarray, piece: Piece, channels: Sequence[Channel]) -> tup
             high = float(np.fmax.reduce(values[:, index], axis=None))
         extremes.append((low, high))
     return values, extremes
+
+
+def always_missing(holders: Sequence[Piece], channel: Channel, times: np.ndarray) -> np.ndarray | None:
+    """(point,): what pieces on one grid lack at the first, a middle and the last of their fields among `times`.
+
+    None if that is no point, or every point.
+    """
+    fields = [
+        (piece, position)
+        for piece in holders
+        for position in ([0] if piece.times is None else np.flatnonzero(np.isin(piece.times, times)).tolist())
+    ]
+    is_missing = np.ones(holders[0].grid.size, bool)
+    for index in sorted({0, len(fields) // 2, len(fields) - 1}) if fields else []:
+        piece, position = fields[index]
+        level = [own.name for own in piece.channels].index(channel.name)
+        screen = partial(_masked_values, piece=piece, channel=channel)
+        is_missing &= np.isnan(piece.read([level], np.array([position]), piece.grid, screen).ravel())
+        with DECODER_LOCK:
+            piece.release()
+        if not is_missing.any():
+            return None
+    return None if is_missing.all() else is_missing
+
+
+def _masked_values(values: np.ndarray, piece: Piece, channel: Channel) -> np.ndarray:
+    return masked(values, piece, [channel])[0]
 
 
 def require_possible(low: float, high: float, piece: Piece, channel: Channel) -> None:

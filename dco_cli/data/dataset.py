@@ -18,6 +18,7 @@ from dco_cli.data.windows import Windows, find_windows
 from dco_cli.data.zarr_stores import open_zarr
 from dco_cli.errors import DcoError, listing
 from dco_cli.geometry.blocks import block_length, blocks
+from dco_cli.geometry.masks import filled, stacked
 from dco_cli.storage.disk import reading
 from dco_cli.storage.manifests import DataManifest
 from dco_cli.storage.workspace import Location, Workspace
@@ -82,7 +83,7 @@ class DataSet:
         return self._arrays[self.manifest.changing_names[0]].chunks[0]
 
     def read(self, names: Sequence[str], positions: slice | np.ndarray = slice(None)) -> np.ndarray:
-        """Float32 (times, channels, rows, columns). Static channels have no time axis and no positions."""
+        """Float32 (times, channels, rows, columns), NaN where missing. Static channels have no times or positions."""
         is_static = not names or self._arrays[names[0]].ndim == 2
         indexes = np.arange(len(self.times))[positions]
         times = () if is_static else (len(indexes),)
@@ -92,6 +93,14 @@ class DataSet:
                 require_whole_chunks(self.path / STORE / name, self._arrays[name], indexes)
                 values[..., index, :, :] = self._arrays[name].oindex[positions]
         return values
+
+    def read_filled(self, names: Sequence[str], positions: slice | np.ndarray = slice(None)) -> np.ndarray:
+        """As `read`, with each masked point given the value of the nearest valid one."""
+        return filled(self.read(names, positions), self.manifest.masks_of(names))
+
+    def is_valid(self, names: Sequence[str]) -> np.ndarray:
+        """(channel, row, column): whether each point lies outside the channel's mask."""
+        return ~stacked(self.manifest.masks_of(names), self.grid.shape)
 
     def read_at(self, names: Sequence[str], times: np.ndarray) -> np.ndarray:
         """As `read`, at ascending `times` that the data set holds."""
@@ -129,8 +138,8 @@ class DataSet:
         )
 
     def window_blocks(self, names: Sequence[str], windows: Windows, most: int | None = None) -> Iterator[WindowBlock]:
-        """Read the windows in blocks that fit in memory, each of `most` windows at most."""
+        """Read the windows in blocks that fit in memory, each of `most` windows at most, with their masks filled."""
         length = min(block_length(len(names), self.grid), most or len(windows))
         for block in blocks(len(windows), length):
             touched, local = np.unique(windows[block].positions, return_inverse=True)
-            yield WindowBlock(self.times[touched], self.read(names, touched), Windows(local.reshape(-1, 3)))
+            yield WindowBlock(self.times[touched], self.read_filled(names, touched), Windows(local.reshape(-1, 3)))

@@ -7,16 +7,18 @@ from typing import Literal
 
 import numpy as np
 
-from dco_cli.data.canonical import Piece
+from dco_cli.data.canonical import NO_TIME, Piece
 from dco_cli.data.checks import disagreement, in_units, require_finite, screened
 from dco_cli.data.files import DECODER_LOCK
 from dco_cli.errors import DcoError, listing
 from dco_cli.geometry.grid import Grid
+from dco_cli.geometry.mesh import Mesh
+from dco_cli.geometry.regrid import SourceMask
 from dco_cli.times import format_time
 from dco_cli.variables import Channel
 
 Overlap = Literal["first", "last"]
-NO_TIME = np.array(["1970"], "datetime64[s]")  # stands in as the one time of a static field
+SourceMasks = dict[tuple[str, Grid | Mesh], SourceMask]  # by channel and grid
 
 
 @dataclass(frozen=True)
@@ -28,16 +30,17 @@ class LazyFields:
     times: np.ndarray | None  # ascending, or None for static channels
     overlap: Overlap | None
     keep_open: bool  # whether unchunked files, which cache nothing, stay open until the series closes them
+    source_masks: SourceMasks
 
     @property
     def dates(self) -> np.ndarray:
         """`times`, or the one stand-in time of static channels."""
         return NO_TIME if self.times is None else self.times
 
-    def read(self, grid: Grid, allow_nan: bool = False) -> np.ndarray:
+    def read(self, grid: Grid, allow_nan: bool | np.ndarray = False) -> np.ndarray:
         """Read the fields as float32 (times, channels, rows, columns) on `grid`, in the channels' units.
 
-        Missing values are refused, unless `allow_nan`.
+        Missing values are refused, unless `allow_nan`, which may also say where: (channel, row, column).
         """
         out = np.empty((len(self.dates), len(self.channels), *grid.shape), np.float32)
         suppliers = np.full(out.shape[:2], None, object)  # the piece that each field came from
@@ -45,15 +48,16 @@ class LazyFields:
             self._merge(piece, grid, out, suppliers)
         self._release_files()
         out[~suppliers.astype(bool)] = np.nan
-        if not allow_nan:
-            require_finite(out, suppliers, self.channels, self.times)
+        if allow_nan is not True:
+            require_finite(
+                np.where(allow_nan, 0, out) if np.any(allow_nan) else out, suppliers, self.channels, self.times
+            )
         return out
 
     def _merge(self, piece: Piece, grid: Grid, out: np.ndarray, suppliers: np.ndarray) -> None:
         """Read what `piece` has of these channels and times into `out`, and note it in `suppliers`."""
-        piece_times = NO_TIME if piece.times is None else piece.times
-        rows = np.searchsorted(self.dates, piece_times).clip(max=len(self.dates) - 1)
-        positions = np.flatnonzero(self.dates[rows] == piece_times)
+        rows = np.searchsorted(self.dates, piece.dates).clip(max=len(self.dates) - 1)
+        positions = np.flatnonzero(self.dates[rows] == piece.dates)
         if not len(positions):
             return
         rows = rows[positions]
@@ -63,7 +67,8 @@ class LazyFields:
         columns = [column_of[piece.channels[level].name] for level in levels]
         channels = [self.channels[column] for column in columns]
 
-        values = piece.read(levels, positions, grid, partial(screened, piece=piece, channels=channels))
+        masks = [self.source_masks.get((channel.name, piece.grid)) for channel in channels] if self.source_masks else []
+        values = piece.read(levels, positions, grid, partial(screened, piece=piece, channels=channels), masks)
         for index, (column, channel) in enumerate(zip(columns, channels, strict=True)):
             fields = in_units(values[:, index], piece, channel)
             take = self._prevails(fields, piece, out[:, column], suppliers[:, column], rows, channel)

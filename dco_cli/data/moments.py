@@ -21,11 +21,12 @@ class Sums:
 
     @classmethod
     def of(cls, values: np.ndarray) -> Self:
-        """Sum up an array of any shape, in float64."""
+        """Sum up an array of any shape, in float64, without its NaN."""
         if not values.size:
             return cls()
         deviations = values.astype(np.float64, order="C").ravel()
-        mean = float(deviations.mean())
+        if np.isnan(mean := float(deviations.mean())):
+            return cls.of(deviations[np.isfinite(deviations)])
         deviations -= mean
         return cls(values.size, mean, float(np.einsum("i,i", deviations, deviations)))
 

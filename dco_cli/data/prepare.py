@@ -12,8 +12,9 @@ from dco_cli.data.selection import DataOptions, Selection, select
 from dco_cli.data.series import Overlap, Series, open_series
 from dco_cli.data.splits import boundaries
 from dco_cli.data.store import STORE
-from dco_cli.data.writer import THREADS, write_data_set
-from dco_cli.errors import DcoError
+from dco_cli.data.writer import THREADS, Holes, write_data_set
+from dco_cli.errors import DcoError, listing
+from dco_cli.geometry.area import Area, AreaText
 from dco_cli.geometry.grid import SCALES_DEG
 from dco_cli.progress import log, track
 from dco_cli.storage.manifests import DataManifest
@@ -28,6 +29,7 @@ def prepare(
     files: Files | None = None,
     *,
     scale: str | None = None,
+    area: AreaText | None = None,
     name: str | None = None,
     inputs: str | Iterable[str] | None = None,
     targets: str | Iterable[str] | None = None,
@@ -41,6 +43,7 @@ def prepare(
     overlap: Overlap | None = None,
     rename: Renames | None = None,
     drop_nan: bool = False,
+    keep_nan: bool = False,
     overwrite: bool = False,
     dry_run: bool = False,
     cluster: str | None = None,
@@ -53,6 +56,7 @@ def prepare(
         files: NetCDF, Zarr, GRIB or zip files, folders, globs, or xarray Datasets. With none, ERA5 is fetched.
         scale: "small", "medium" or "large", or "native" for the files' own grid. Default: small, or native for a
             region.
+        area: A region to cut out: north, west, south and east in degrees, such as "60,-20,30,15".
         name: What to call the data set.
         inputs: The channels that a model sees. Default: all in the files, or the paper's 54.
         targets: The channels that it predicts. Default: all changing inputs, or the paper's 5.
@@ -65,7 +69,8 @@ def prepare(
         member: Which member to read from an ensemble.
         overlap: Which copy to take of a time that comes twice with different values.
         rename: Channels' names for the files' variables, such as `{"H500": "z500"}`.
-        drop_nan: Leave out the times that have missing values.
+        drop_nan: Leave out the times that have missing values. Points that are always missing are a mask, and stay.
+        keep_nan: Keep missing values that come and go. Such a data set can be a `truth`, where they are skipped.
         overwrite: Replace a data set that has this name.
         dry_run: Work out the plan, and write nothing.
         cluster: The address of a Dask scheduler, whose workers share this machine's files.
@@ -74,6 +79,9 @@ def prepare(
     """
     if scale is not None and (scale := scale.strip().lower()) not in (*SCALES_DEG, "native"):
         raise DcoError(f"'{scale}' is not a scale. Choose one of {', '.join(SCALES_DEG)} or native.")
+    if drop_nan and keep_nan:
+        raise DcoError("Give --drop-nan or --keep-nan, not both.")
+    holes: Holes = "drop" if drop_nan else "keep" if keep_nan else "refuse"
     options = DataOptions(
         scale,
         None if inputs is None else parse_channels(inputs) or None,
@@ -82,7 +90,8 @@ def prepare(
         None if years is None else parse_years(years),
         None if val_from is None else parse_time(val_from),
         None if test_from is None else parse_time(test_from),
-        drop_nan,
+        holes,
+        None if area is None else Area.parse(area),
     )
     folders = Workspace(workdir).data
 
@@ -103,7 +112,7 @@ def prepare(
         if approved(fetch.plan(folders.path(name), folders.partial(name))):
             with open_workers(cluster, THREADS) as workers, folders.claim(name, overwrite):
                 with open_series(fetch.run(folders.partial(name), workers)) as series:
-                    _build(folders.path(name), series, fetch.select(series), drop_nan, workers)
+                    _build(folders.path(name), series, fetch.select(series), holes, workers)
                 discard(folders.partial(name))
         return folders.path(name)
 
@@ -119,11 +128,11 @@ def prepare(
         if approved(Plan(path, series.origin, selection)):
             claim = folders.claim(name, overwrite) if name else folders.claim_free(stem)
             with open_workers(cluster, THREADS) as workers, claim as name:
-                _build(path := folders.path(name), series, selection, drop_nan, workers)
+                _build(path := folders.path(name), series, selection, holes, workers)
     return path
 
 
-def _build(path: Path, series: Series, chosen: Selection, drop_nan: bool, workers: Workers) -> None:
+def _build(path: Path, series: Series, chosen: Selection, holes: Holes, workers: Workers) -> None:
     val_from, test_from = chosen.split
     with staged(path) as folder, track("Preparing", len(chosen.times)) as advance:
         written = write_data_set(
@@ -134,13 +143,15 @@ def _build(path: Path, series: Series, chosen: Selection, drop_nan: bool, worker
             chosen.grid,
             workers,
             source=series.origin,
-            drop_nan=drop_nan,
+            holes=holes,
             advance=advance,
             moments_until=val_from,
         )
         if dropped := len(chosen.times) - len(written.times):
             log.warning(f"Dropped {dropped} of {len(chosen.times)} times for their missing values.")
             boundaries(written.times, val_from, test_from)
+        if written.masks:
+            log.info(f"Masked, where they are always missing: {listing(written.masks)}.")
         fingerprint = data_set_fingerprint(
             written.digest, chosen.inputs, chosen.targets, chosen.grid, chosen.step, val_from, test_from
         )
@@ -153,6 +164,8 @@ def _build(path: Path, series: Series, chosen: Selection, drop_nan: bool, worker
             inputs=chosen.inputs,
             targets=chosen.targets,
             moments=written.moments,
+            masks=written.masks,
+            with_holes=written.with_holes,
             step=chosen.step,
             time_count=len(written.times),
             start=written.times[0].item(),

@@ -2,14 +2,18 @@
 
 from dataclasses import dataclass
 from datetime import timedelta
+from typing import cast
 
 import numpy as np
 
 from dco_cli.data.series import RENAME_ADVICE, Series
 from dco_cli.data.splits import PERIOD_NAMES, Boundaries, boundaries, by_years
 from dco_cli.data.windows import find_windows
+from dco_cli.data.writer import Holes
 from dco_cli.errors import DcoError, listing
+from dco_cli.geometry.area import Area
 from dco_cli.geometry.grid import SCALES_DEG, Grid
+from dco_cli.geometry.mesh import Mesh
 from dco_cli.progress import log
 from dco_cli.sizes import MAX_GRID_POINTS
 from dco_cli.times import commonest_gap, format_duration, format_span, on_step, year_start
@@ -29,7 +33,8 @@ class DataOptions:
     years: range | None
     val_from: np.datetime64 | None
     test_from: np.datetime64 | None
-    drop_nan: bool
+    holes: Holes
+    area: Area | None
 
     def split(self) -> tuple[np.datetime64 | None, np.datetime64 | None]:
         """The dates given or, with neither, those that a range of years implies."""
@@ -77,7 +82,7 @@ def select(series: Series, options: DataOptions) -> Selection:
     if taken := _RESERVED_NAMES & set(changing):
         raise DcoError(f"A field cannot be called {listing(taken)}. Give it another name with --rename.")
 
-    grid = _grid(series, changing, options.scale)
+    grid = _grid(series, changing, options.scale, options.area)
     series.require_cover(inputs + targets, grid, "the data set's grid")
     times, step = _times(series, changing, options)
     split = boundaries(times, *options.split())
@@ -91,35 +96,49 @@ def _warn_of_short_periods(times: np.ndarray, step: timedelta, split: Boundaries
         log.warning(f"The {listing(short)} period(s) hold no three times in a row, which any run needs of them.")
 
 
-def _grid(series: Series, changing: list[str], scale: str | None) -> Grid:
-    """The grid of `scale`, cut to the files' region. By default it is the small scale, or a region's own grid."""
+def _grid(series: Series, changing: list[str], scale: str | None, area: Area | None) -> Grid:
+    """The grid of `scale`, in `area` or the files' region. By default it is the small scale, or a region's own grid."""
     grids = {grid: label for name in changing for grid, label in series.grids(name).items()}
     first = next(iter(grids))
-    scale = scale or ("small" if first.is_global else "native")
+    scale = scale or ("small" if first.is_global and not area else "native")
     if scale == "native":
-        for grid, label in grids.items():
-            if not grid.matches(first):
-                raise DcoError(
-                    f"--scale native needs one grid, but {grids[first]} is on {first} and {label} is on {grid}. "
-                    f"Choose one of {', '.join(SCALES_DEG)}, or leave one out with --inputs."
-                )
-        if first.size > MAX_GRID_POINTS:
-            raise DcoError(
-                f"The grid of {grids[first]} has {first.size:,} points, past a data set's limit of "
-                f"{MAX_GRID_POINTS:,}. Choose another --scale, or cut out a region."
-            )
-        return first
+        return _native_grid(grids, area)
+    domain = first.inner_grid() if isinstance(first, Mesh) and not area else first
     try:
-        grid = Grid.regular(SCALES_DEG[scale], within=first)
+        grid = area.regular(SCALES_DEG[scale]) if area else Grid.regular(SCALES_DEG[scale], within=cast(Grid, domain))
     except DcoError as error:
         raise DcoError(f"{error} --scale native keeps the files' own grid.") from None
-    if not grid.is_global:
+    if not (grid.is_global or area):
         log.info(f"The files cover a region, so the grid is cut to {grid}. --scale native keeps their own.")
     coarsest = max(grids, key=lambda source: source.spacing_deg)
     if grid.spacing_deg < _FINER_SHARE * coarsest.spacing_deg:
         log.warning(
             f"The grid of {grid.spacing_deg:g} degrees is finer than its source, {grids[coarsest]} "
             f"({coarsest.spacing_deg:g} degrees). Interpolation adds no detail."
+        )
+    return grid
+
+
+def _native_grid(grids: dict[Grid | Mesh, str], area: Area | None) -> Grid:
+    """The files' own grid or, for a mesh, a regular one that is about as fine. `grids` has a file's label for each."""
+    first = next(iter(grids))
+    if isinstance(first, Mesh):
+        grid = area.regular(float(f"{first.spacing_deg:.2g}")) if area else first.inner_grid()
+        log.info(f"The files' grid ({first}) is regridded to {grid}. --area chooses another part of it.")
+        return grid
+    for other, label in grids.items():
+        if not other.matches(first):
+            raise DcoError(
+                f"--scale native needs one grid, but {grids[first]} is on {first} and {label} is on {other}. "
+                f"Choose one of {', '.join(SCALES_DEG)}, or leave one out with --inputs."
+            )
+    grid = area.cut(first) if area else first
+    if area and not first.covers(Grid.of([area.south, area.north], [area.west, area.east])):
+        log.info(f"The files cover only a part of the area: {grid}.")
+    if grid.size > MAX_GRID_POINTS:
+        raise DcoError(
+            f"The grid of {grids[first]} has {grid.size:,} points, past a data set's limit of "
+            f"{MAX_GRID_POINTS:,}. Choose another --scale, or cut out a region with --area."
         )
     return grid
 

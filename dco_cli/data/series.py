@@ -4,22 +4,28 @@ import functools
 import tempfile
 from collections.abc import Collection, Hashable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from dco_cli.data.canonical import Piece, pieces
+from dco_cli.data.canonical import NO_TIME, Piece, pieces
+from dco_cli.data.checks import always_missing
 from dco_cli.data.files import DECODER_LOCK, Files, Opened, open_files, unzipped
-from dco_cli.data.lazy_fields import NO_TIME, LazyFields, Overlap
-from dco_cli.data.naming import Naming, Renames, parse_renames
+from dco_cli.data.lazy_fields import LazyFields, Overlap, SourceMasks
+from dco_cli.data.naming import Naming, Renames, parse_renames, units_of
+from dco_cli.data.store import FORECAST_MARK
+from dco_cli.data.winds import Turning
 from dco_cli.errors import DcoError, listing
 from dco_cli.geometry.grid import Grid
+from dco_cli.geometry.mesh import Mesh
+from dco_cli.geometry.regrid import SourceMask
+from dco_cli.precipitation import is_all_precipitation, kind_of
 from dco_cli.progress import log
 from dco_cli.storage.disk import reading
-from dco_cli.variables import Channel
+from dco_cli.variables import Channel, are_one_vector
 
-FORECAST_MARK = "training_data_fingerprint"  # an attribute of every forecast file
 RENAME_ADVICE = "Where a variable has another name, give --rename, as in --rename H500=z500."
 
 
@@ -36,6 +42,8 @@ class Series:
         self._spans: list[tuple[int, int]] = []  # the first and last time of each piece, in seconds
         self._holders: dict[str, list[Piece]] = {}
         self._files: list[Opened] = []
+        self._unturned: list[Piece] = []  # winds that wait for their other component
+        self._source_masks: SourceMasks = {}
 
     def add(self, file: Opened, naming: Naming, member: str | None = None) -> None:
         """Take in the fields of one file. Those that cannot be read are noted in `faults`."""
@@ -45,17 +53,55 @@ class Series:
         file.release()
         found = [outcome for outcome in outcomes if isinstance(outcome, Piece)]
         self.faults |= {str(outcome): None for outcome in outcomes if isinstance(outcome, DcoError)}
+        self._unturned += [piece for piece in found if piece.along_grid]
+        self._take([piece for piece in found if not piece.along_grid])
+        if any(piece.times is not None for piece in found):
+            self._attrs.append(file.dataset.attrs)
+
+    def turn_winds(self) -> None:
+        """Once all files are added, pair the components of the winds that lie along a mesh's axes."""
+        for piece in self._unturned:
+            partner = next((other for other in self._unturned if _are_partners(piece, other)), None)
+            if partner and piece.along_grid:
+                turning = Turning(partner.array, piece.channels[0].component == "eastward", piece.along_grid.x_descends)
+                self._take([replace(piece, along_grid=None, turning=turning)])
+            else:
+                fault = (
+                    f"{piece.channels[0].name} in {piece.label} blows along the grid's axes. To turn it to east and "
+                    "north, dco needs the other component, at the same points, levels and times."
+                )
+                self.faults[fault] = None
+        self._unturned = []
+
+    def find_precipitation(self, wanted: Collection[str]) -> None:
+        """Give a precipitation that is wanted, and is not here, the only one here that has another of its names."""
+        absent = [name for name in wanted if name not in self.channels and is_all_precipitation(name)]
+        others = [
+            channel
+            for channel in self.channels.values()
+            if channel.name not in wanted
+            and kind_of(channel)
+            and is_all_precipitation(channel.name, channel.standard_name)
+        ]
+        if len(absent) == len(others) == 1:
+            log.info(f"Reading {others[0].name} as {absent[0]}.")
+            self._take(
+                [
+                    replace(piece, channels=[replace(one, name=absent[0]) for one in piece.channels])
+                    for piece in self._holders[others[0].name]
+                ]
+            )
+
+    def _take(self, found: list[Piece]) -> None:
         self._pieces += found
         for piece in found:
-            times = piece.times if piece.times is not None and len(piece.times) else NO_TIME
+            times = piece.dates if len(piece.dates) else NO_TIME
             seconds = times.astype(np.int64)
             self._spans.append((int(seconds.min()), int(seconds.max())))
             for channel in piece.channels:
                 if channel.name not in self.channels or not self.channels[channel.name].units:
                     self.channels[channel.name] = channel
                 self._holders.setdefault(channel.name, []).append(piece)
-        if any(piece.times is not None for piece in found):
-            self._attrs.append(file.dataset.attrs)
 
     def require_readable(self, names: Sequence[str] | None) -> None:
         """Raise the `faults` if one of `names` may lie behind them, or if all fields are wanted (None). Else warn."""
@@ -105,7 +151,7 @@ class Series:
         changing = [self.channels[name] for name in names if not self.is_static(name)]
         return changing, [self.channels[name] for name in names if self.is_static(name)]
 
-    def grids(self, name: str) -> dict[Grid, str]:
+    def grids(self, name: str) -> dict[Grid | Mesh, str]:
         """The grids that hold a channel, each with one of its files."""
         return {piece.grid: piece.label for piece in self._holders[name]}
 
@@ -123,7 +169,7 @@ class Series:
 
         Given `times`, only the files that hold one of them count.
         """
-        checked: set[Grid] = set()
+        checked: set[Grid | Mesh] = set()
         for name in names:
             for piece in self._holders[name]:
                 is_used = times is None or piece.times is None or np.isin(piece.times, times).any()
@@ -136,12 +182,24 @@ class Series:
                         )
                     checked.add(piece.grid)
 
+    def find_masks(self, names: Sequence[str], times: np.ndarray, grid: Grid, least_weight: float) -> None:
+        """From now on, regrid these channels to `grid` from their valid points alone. `least_weight` is `SourceMask`'s.
+
+        A source's mask is what it lacks at the first, a middle and the last of its times among `times`.
+        """
+        for name in names:
+            for source in self.grids(name):
+                if isinstance(source, Mesh) or not source.matches(grid):
+                    holders = [piece for piece in self._holders[name] if piece.grid == source]
+                    if (is_masked := always_missing(holders, self.channels[name], times)) is not None:
+                        self._source_masks[name, source] = SourceMask(is_masked, least_weight)
+
     def read(
-        self, channels: Sequence[Channel], times: np.ndarray | None, grid: Grid, allow_nan: bool = False
+        self, channels: Sequence[Channel], times: np.ndarray | None, grid: Grid, allow_nan: bool | np.ndarray = False
     ) -> np.ndarray:
         """Read fields as float32 (times, channels, rows, columns) on `grid`, in the channels' units.
 
-        `times` ascend. None reads static channels, as one time. Missing values are refused, unless `allow_nan`.
+        `times` ascend. None reads static channels, as one time. `allow_nan` is as in `LazyFields.read`.
         """
         return self.lazy_fields(channels, times).read(grid, allow_nan)
 
@@ -158,7 +216,7 @@ class Series:
             is_wanted = start <= last and first <= end and any(channel.name in names for channel in piece.channels)
             if is_wanted and (part := piece.during(times)):
                 parts.append(part)
-        return LazyFields(parts, channels, times, self.overlap, keep_open)
+        return LazyFields(parts, channels, times, self.overlap, keep_open, self._source_masks)
 
 
 @contextmanager
@@ -181,6 +239,8 @@ def open_series(
             with DECODER_LOCK:
                 opened = open_files(files, Path(scratch), label)
                 _add_files(series, opened, naming, None if member is None else str(member))
+                series.turn_winds()
+                series.find_precipitation(wanted)
             if not series.channels:
                 series.require_readable(None)
                 raise DcoError("The files hold no field on latitude and longitude.")
@@ -189,6 +249,15 @@ def open_series(
             yield series
         finally:
             series.close()
+
+
+def _are_partners(first: Piece, second: Piece) -> bool:
+    """Whether they are the two components of one wind, laid out alike."""
+    if first.grid != second.grid or len(first.channels) != len(second.channels):
+        return False
+    same_times = np.array_equal(first.dates, second.dates)
+    same_units = units_of(first.array) == units_of(second.array)
+    return same_times and same_units and all(map(are_one_vector, first.channels, second.channels))
 
 
 def _add_files(series: Series, files: Iterator[Opened], naming: Naming, member: str | None) -> None:

@@ -7,6 +7,9 @@ from dco_cli.geometry.grid import Grid
 
 STORE = "fields.zarr"  # its name in a data set's folder
 DIMS = ("time", "latitude", "longitude")
+FORECAST_MARK = "training_data_fingerprint"  # an attribute of every forecast file
+# The same in GRIB: the centre, which is none, and the generating process.
+FORECAST_GRIB_MARK = {"centre": 255, "generatingProcessIdentifier": 220}
 ENSEMBLE_DIMS = ("number", "quantile")  # a forecast may have one of these
 
 

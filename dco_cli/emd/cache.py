@@ -17,6 +17,7 @@ from dco_cli.emd.decompose import state_imfs
 from dco_cli.emd.rows import RowReader, RowWriter
 from dco_cli.errors import DcoError
 from dco_cli.geometry.blocks import blocks
+from dco_cli.geometry.masks import filled
 from dco_cli.progress import log, track
 from dco_cli.sizes import DEFAULT_IMFS, MAX_IMFS, cache_bytes
 from dco_cli.storage.disk import require_room, writing
@@ -49,6 +50,8 @@ def features(
     if not 0 <= imfs <= MAX_IMFS:
         raise DcoError(f"--imfs is from 0 to {MAX_IMFS}, not {imfs}.")
     data_set = DataSet.find(data, workdir)
+    if imfs and data_set.manifest.with_holes:
+        raise DcoError(f"'{data_set.name}' has missing values that come and go. As a --truth, it needs no features.")
     folder = _compute(data_set, imfs, engine, cluster)
     if imfs and chosen_imfs(data_set) != imfs:
         chosen = FeatureManifest.load(folder).model_copy(update={"chosen": True})
@@ -146,5 +149,6 @@ class _CacheWriter:
             for part in blocks(len(states), math.ceil(_PART_BYTES / states[0].nbytes)):
                 states_file.write(states[part].data)
                 inputs = states[part, : len(moments)]  # they come first among the changing channels
+                inputs = filled(inputs, manifest.masks_of(manifest.changing_inputs))
                 imfs_file.write(state_imfs(inputs, moments, self.imfs, SIFTS, self.engine, threads=1).data)
         return len(states)

@@ -25,7 +25,8 @@ class Climatology:
     """Each grid point's mean over the training period, by hour of day and by season.
 
     A period that sees the whole year gets two annual harmonics. In a shorter one, each target gets as many as its data
-    supports, and a date outside the period's seasons gets the values of the nearest day within them.
+    supports, and a date outside the period's seasons gets the values of the nearest day within them. A masked point
+    has those of the nearest valid one.
     """
 
     def __init__(self, data: DataSet, targets: list[str], until: np.datetime64) -> None:
@@ -57,19 +58,24 @@ class Climatology:
         bases = [self._basis(times, count) for count in counts]
         solutions = [np.linalg.pinv(basis, rcond=1e-6) for basis in bases]
         fits = [np.zeros((basis.shape[1], len(targets), data.grid.size)) for basis in bases]
-        total = np.zeros(len(targets))
+        total, is_valid = np.zeros(len(targets)), data.is_valid(targets)
+        usual = _point_means(data, targets, len(times)) if data.manifest.with_holes else None
         for block in blocks(len(times), block_length(len(targets), data.grid)):
-            fields = data.read(targets, block)
+            fields = data.read_filled(targets, block)
+            if usual is not None:
+                fields = np.where(np.isnan(fields), usual, fields)
             for fit, solution in zip(fits, solutions, strict=True):
                 fit += (solution[:, block] @ fields.reshape(len(fields), -1)).reshape(fit.shape)
             if len(counts) > 1:
-                total += data.grid.mean_square(fields).sum(0)
+                total += data.grid.mean_square(fields * is_valid).sum(0)
         if len(counts) == 1:
             return fits, []
         residuals = []
         for basis, fit in zip(bases, fits, strict=True):
             fitted = np.tensordot(np.linalg.qr(basis, "r"), fit, 1)  # as long as the fit at all times would be
-            residuals.append(total - data.grid.mean_square(fitted.reshape(-1, len(targets), *data.grid.shape)).sum(0))
+            residuals.append(
+                total - data.grid.mean_square(fitted.reshape(-1, len(targets), *data.grid.shape) * is_valid).sum(0)
+            )
         return fits, residuals
 
     def _basis(self, times: np.ndarray, count: int) -> np.ndarray:
@@ -88,6 +94,17 @@ class Climatology:
 
     def knows_season(self, times: np.ndarray) -> np.ndarray:
         return ~is_unseen(self.seen_days, day_of_year(times))
+
+
+def _point_means(data: DataSet, targets: list[str], count: int) -> np.ndarray:
+    """(target, row, column): over the first so many times, to stand in for a hole. With no value, the field's mean."""
+    sums, counts = np.zeros((2, len(targets), *data.grid.shape))
+    for block in blocks(count, block_length(len(targets), data.grid)):
+        fields = data.read_filled(targets, block)
+        sums += np.nansum(fields, 0, np.float64)
+        counts += (~np.isnan(fields)).sum(0)
+    overall = np.array([data.manifest.moments[name].mean for name in targets])[:, None, None]
+    return np.where(counts > 0, sums / counts.clip(min=1), overall).astype(np.float32)
 
 
 def _terms(harmonic_count: int) -> int:

@@ -29,7 +29,7 @@ def plumes(forecast: xr.Dataset, names: list[str]) -> Figure:
     `forecast` is on `time`, `prediction_timedelta`, `point`, and `number` or `quantile`.
     """
     latest, count = forecast.isel(time=-1), forecast.sizes["point"]
-    title = f"{forecast.attrs.get('title', 'Forecast')}, from {format_time(latest['time'].values[()])}"
+    title = f"{forecast.attrs.get('title', 'Forecast')}, from {format_time(forecast['time'].values[-1])}"
     if count > _MOST_POINTS:
         title += f", at the first {_MOST_POINTS} of {count:,} points"
     points = range(min(count, _MOST_POINTS))
@@ -89,7 +89,9 @@ def spread_maps(forecast: xr.Dataset, names: list[str], valid_time: np.datetime6
         limits = colour_range(values.values, is_signed(channel))
         for label, field in fields.items():
             draw_map(next(panels), field, grid, f"{name} {label}", channel, limits)
-        draw_map(next(panels), spread, grid, f"{name} {spread_label}", channel, (0, float(spread.max()) or 1))
+        draw_map(
+            next(panels), spread, grid, f"{name} {spread_label}", channel, (0, colour_range(spread, False)[1] or 1)
+        )
     return figure
 
 

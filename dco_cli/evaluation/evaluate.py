@@ -11,10 +11,13 @@ from dco_cli.data.dataset import DataSet
 from dco_cli.data.splits import PERIOD_NAMES, Split
 from dco_cli.errors import DcoError, listing
 from dco_cli.evaluation import bootstrap
+from dco_cli.evaluation import thresholds as at_thresholds
 from dco_cli.evaluation.sums import DEFINITIONS, ENSEMBLE_DEFINITIONS, RANK_DEFINITION
+from dco_cli.evaluation.thresholds import USUAL_THRESHOLDS_MM, Thresholds, parse_thresholds
 from dco_cli.evaluation.verification import ALL_BASELINES, LabelledSums, Verification, round_leads
 from dco_cli.geometry.grid import Grid
 from dco_cli.models.noise import Members
+from dco_cli.precipitation import kind_of
 from dco_cli.runs import Run
 from dco_cli.sizes import MAX_TIME_BYTES
 from dco_cli.storage.disk import format_bytes
@@ -28,6 +31,7 @@ def evaluate(
     lead: Leads | None = None,
     ensemble: int | None = None,
     seed: int | None = None,
+    thresholds: Thresholds | None = None,
     split: Split = "test",
     data: Location | None = None,
     truth: Location | None = None,
@@ -46,6 +50,8 @@ def evaluate(
             learned from rollouts is by default scored at its first step and then at round leads, up to its longest.
         ensemble: How many members of each ensemble to score. Default: 16.
         seed: Which ensemble to draw them from. Default: 0.
+        thresholds: The amounts at which precipitation is scored too, in mm or for a rate in mm an hour. Default:
+            "0.1,1,10".
         split: The period to score: "train", "val" or "test".
         data: The runs' data set, if it is not in the work folder.
         truth: A finer data set of the same times, to score against.
@@ -54,7 +60,8 @@ def evaluate(
 
     Returns:
         Each score on `(lead, model, channel)`, with its definition. It is NaN where a run has another lead. Beside an
-        ensemble, `rank_histogram` has a further dimension, `rank`.
+        ensemble, `rank_histogram` has a further dimension, `rank`. With precipitation, `brier` and the frequencies
+        have one called `threshold`.
     """
     labelled = _load(runs, workdir, device)
     first = next(iter(labelled.values())).manifest
@@ -69,7 +76,10 @@ def evaluate(
         _require_memory(members[label], len(leads[label]) * len(dataset.manifest.targets), observed.grid)
     most_members = max(len(one.numbers) for one in members.values())
     steps = [run.task.step for run in labelled.values()]
-    verification = Verification(dataset, observed, split, sorted(set().union(*leads.values())), steps)
+    all_leads = sorted(set().union(*leads.values()))
+    verification = Verification(
+        dataset, observed, split, all_leads, steps, thresholds_mm=_thresholds(thresholds, dataset)
+    )
 
     sums: dict[timedelta, LabelledSums] = {one_lead: {} for one_lead in verification.windows}
     for label, run in labelled.items():
@@ -125,6 +135,16 @@ def _members(runs: dict[str, Run], count: int | None, seed: int | None) -> dict[
     }
 
 
+def _thresholds(asked: Thresholds | None, data: DataSet) -> list[float]:
+    """In mm. There are none unless some target is precipitation."""
+    has_precipitation = any(map(kind_of, data.manifest.channels(data.manifest.targets)))
+    if asked is None:
+        return list(USUAL_THRESHOLDS_MM) if has_precipitation else []
+    if not has_precipitation:
+        raise DcoError(f"--thresholds are for precipitation, and the targets are {listing(data.manifest.targets)}.")
+    return parse_thresholds(asked)
+
+
 def _require_memory(members: Members, fields: int, grid: Grid) -> None:
     """The members from one initial time are scored together."""
     count = len(members.numbers)
@@ -174,10 +194,16 @@ def _scores_at(
         "windows": ("lead", [len(verification.windows[lead])]),
         "valid_times": ("lead", [verification.valid_times(lead)]),
     }
-    if members == 1:
-        return xr.Dataset(variables, coords)
-    no_histogram = np.full((len(verification.std), members + 1), np.nan)
-    histograms = [one.rank_histogram if one.ranks.size else no_histogram for one in sums.values()]
-    ranks = (("lead", "model", "channel", "rank"), [histograms], {"definition": RANK_DEFINITION})
-    ranked = xr.Dataset(variables, coords, {"members": members}).assign(rank_histogram=ranks)
-    return ranked.assign_coords(rank=np.arange(members + 1))
+    table = xr.Dataset(variables, coords)
+    if members > 1:
+        no_histogram = np.full((len(verification.std), members + 1), np.nan)
+        histograms = [one.rank_histogram if one.ranks.size else no_histogram for one in sums.values()]
+        table["rank_histogram"] = ("lead", "model", "channel", "rank"), [histograms], {"definition": RANK_DEFINITION}
+        table = table.assign_coords(rank=np.arange(members + 1)).assign_attrs(members=members)
+    if verification.thresholds_mm:
+        events = [at_thresholds.event_scores(one) for one in sums.values()]
+        for key, definition in at_thresholds.DEFINITIONS.items():
+            values = [[scores[key] for scores in events]]
+            table[key] = ("lead", "model", "channel", "threshold"), values, {"definition": definition}
+        table = table.assign_coords(threshold=("threshold", list(verification.thresholds_mm), {"units": "mm"}))
+    return table

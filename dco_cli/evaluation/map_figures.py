@@ -14,6 +14,8 @@ from dco_cli.errors import DcoError, listing
 from dco_cli.evaluation.layout import titled_figure
 from dco_cli.evaluation.maps import colour_range, draw_map, is_signed
 from dco_cli.evaluation.verification import scored_windows
+from dco_cli.geometry.grid import Grid
+from dco_cli.geometry.mesh import Mesh
 from dco_cli.runs import Run
 from dco_cli.times import format_duration, format_span, format_time
 from dco_cli.variables import Channel
@@ -57,20 +59,26 @@ def run_maps(
         draw_map(next(panels), observed, grid, f"{channel.name} truth", channel, limits)
         draw_map(next(panels), forecast, grid, f"{channel.name} forecast", channel, limits)
         error = forecast - observed
-        label = f"{channel.name} forecast minus truth, RMSE {np.sqrt(grid.mean_square(error)):.3g}"
+        label = f"{channel.name} forecast minus truth, RMSE {_root_mean_square(error, grid):.3g}"
         draw_map(next(panels), error, grid, label, channel, colour_range(error, centred=True))
         if len(members) > 1:
             spread = members[:, index].std(0, ddof=1)
-            label = f"{channel.name} spread of {len(members)} members, {np.sqrt(grid.mean_square(spread)):.3g}"
-            draw_map(next(panels), spread, grid, label, channel, (0, float(spread.max()) or 1))
+            label = f"{channel.name} spread of {len(members)} members, {_root_mean_square(spread, grid):.3g}"
+            draw_map(next(panels), spread, grid, label, channel, (0, colour_range(spread, False)[1] or 1))
     return figure
+
+
+def _root_mean_square(field: np.ndarray, grid: Grid) -> float:
+    """Area-weighted, over the points that have a value."""
+    return float(np.sqrt(grid.mean_square(np.nan_to_num(field)) / grid.mean(~np.isnan(field))))
 
 
 def field_maps(
     series: Series, names: list[str], title: str, valid_time: np.datetime64 | None, as_given: bool
 ) -> Figure:
-    """Draw each of these channels on its own grid, at one valid time or else at the last that they share.
+    """Draw each of these channels, at one valid time or else at the last that they share.
 
+    Each is on its own grid or, from a mesh, on a regular one.
     With `as_given`, values keep their own units and may lie outside their variable's range, as a difference does.
     """
     changing = [name for name in names if not series.is_static(name)]
@@ -84,13 +92,14 @@ def field_maps(
 
     figure = titled_figure(len(names), 1, title, series.origin, _WIDE_MAP_INCHES)
     for axes, name in zip(figure.axes, names, strict=True):
-        channel, grid = series.channels[name], next(iter(series.grids(name)))
+        channel, own_grid = series.channels[name], next(iter(series.grids(name)))
+        grid = own_grid.bounding_grid() if isinstance(own_grid, Mesh) else own_grid
         is_centred = is_signed(channel)
         if as_given:  # with no standard name, it is no longer a known variable
             channel = Channel(name, units_of(series.holders(name)[0].array), channel.long_name)
         values = series.read([channel], when if name in changing else None, grid, allow_nan=True)
         field = np.ma.masked_invalid(values[0, 0])
-        limits = colour_range(field.compressed(), is_centred) if field.count() else (0, 1)
+        limits = colour_range(field, is_centred)
         draw_map(axes, field, grid, f"{name}: {channel.long_name}", channel, limits)
     return figure
 

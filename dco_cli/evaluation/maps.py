@@ -2,23 +2,32 @@
 
 from functools import cache
 from importlib.resources import files
+from typing import Any
 
 import numpy as np
+from matplotlib import colormaps
 from matplotlib.axes import Axes
+from matplotlib.colors import from_levels_and_colors
 from PIL import Image
 
 from dco_cli.evaluation.layout import escaped
 from dco_cli.geometry.grid import Grid
+from dco_cli.precipitation import kind_of, millimetres_per_unit
 from dco_cli.variables import Channel
 
 _PIXELS_PER_DEG = 8  # of the land mask
 _COAST_PIXELS_ACROSS = 500  # a panel shows no more, and tracing them takes time
 _SATURATED_PERCENTILE = 99.5  # a few extreme errors would otherwise leave the rest of the map white
+_RAIN_MM = (0.1, 0.5, 1, 2, 5, 10, 20, 50, 100)
+_MASK_COLOUR = "0.85"
 _GLOBAL_WIDTH_DEG = 300  # a wider map gets a tick every 60 degrees
 
 
 def colour_range(fields: np.ndarray, centred: bool) -> tuple[float, float]:
     """The ends of a colour scale for these values: their extremes or, if `centred`, even about zero."""
+    fields = np.ma.masked_invalid(fields).compressed()
+    if not fields.size:
+        return 0, 1
     if centred:
         reach = float(np.percentile(np.abs(fields), _SATURATED_PERCENTILE)) or 1.0
         return -reach, reach
@@ -33,11 +42,24 @@ def is_signed(channel: Channel) -> bool:
 def draw_map(
     axes: Axes, field: np.ndarray, grid: Grid, title: str, channel: Channel, limits: tuple[float, float]
 ) -> None:
-    """Draw each cell of a (row, column) field as it is, unsmoothed. Limits even about zero get diverging colours."""
+    """Draw each cell of a (row, column) field as it is, unsmoothed. Limits even about zero get diverging colours.
+
+    Precipitation is otherwise drawn in millimetres, in fixed classes. Masked cells are grey.
+    """
     low, high = limits
     colours = "RdBu_r" if low == -high else "viridis"
-    mesh = axes.pcolormesh(grid.lon, grid.lat, field, cmap=colours, vmin=low, vmax=high, rasterized=True)
-    axes.figure.colorbar(mesh, ax=axes, shrink=0.85, pad=0.015, label=escaped(channel.units))
+    style: dict[str, Any] = {"cmap": colours, "vmin": low, "vmax": high}
+    units, ticks = channel.units, None
+    if (millimetres := millimetres_per_unit(channel)) and low != -high:
+        field, units, ticks = field * millimetres, "mm" if kind_of(channel) == "total" else "mm h-1", _RAIN_MM
+        rain_colours = colormaps["YlGnBu"](np.linspace(0.1, 1, len(_RAIN_MM) - 1))
+        colour_map, norm = from_levels_and_colors(_RAIN_MM, ["white", *rain_colours, "magenta"], extend="both")
+        style = {"cmap": colour_map, "norm": norm}
+    axes.set_facecolor(_MASK_COLOUR)
+    mesh = axes.pcolormesh(grid.lon, grid.lat, field, rasterized=True, **style)
+    axes.figure.colorbar(
+        mesh, ax=axes, shrink=0.85, pad=0.015, label=escaped(units), ticks=ticks, format=ticks and "%g"
+    )
 
     west, east = axes.get_xlim()
     south, north = np.clip(axes.get_ylim(), -90, 90)

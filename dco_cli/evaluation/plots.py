@@ -13,8 +13,8 @@ from matplotlib.figure import Figure
 from dco_cli.data.dataset import DataSet
 from dco_cli.data.files import DECODER_LOCK, is_zarr
 from dco_cli.data.naming import Renames
-from dco_cli.data.series import FORECAST_MARK, Overlap, open_series
-from dco_cli.data.store import ENSEMBLE_DIMS
+from dco_cli.data.series import Overlap, open_series
+from dco_cli.data.store import ENSEMBLE_DIMS, FORECAST_MARK
 from dco_cli.errors import DcoError, listing
 from dco_cli.evaluation.curves import POINT_DIMS, SCORE_DIMS, error_by_lead, learning_curves, meteograms
 from dco_cli.evaluation.ensemble_figures import plumes, rank_histograms, spread_maps

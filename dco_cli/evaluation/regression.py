@@ -11,6 +11,7 @@ from dco_cli.data.dataset import DataSet, WindowBlock
 from dco_cli.data.windows import Windows, spread
 from dco_cli.evaluation.climatology import Climatology, harmonics
 from dco_cli.geometry.blocks import blocks
+from dco_cli.geometry.masks import decoded
 from dco_cli.models.diurnal import day_angle
 from dco_cli.models.halo import Halo
 from dco_cli.progress import Advance, track
@@ -47,11 +48,17 @@ class LocalRegression:
         rows = data.grid.shape[0]
         self._bands = list(blocks(rows, -(-rows // _MOST_BANDS)))
 
-        most_windows = max(_LEAST_WINDOWS, _MOST_POINTS // data.grid.size)
+        most_windows = max(_LEAST_WINDOWS, _MOST_POINTS // int(data.is_valid(manifest.targets).any(0).sum()))
         training = spread(data.windows("train", lead), most_windows)
         validation = spread(data.windows("val", lead), most_windows // 4)
-        with track("Linear baseline", len(training) + len(validation)) as advance:
-            self._weights = self._solve(*(self._products(data, windows, advance) for windows in (training, validation)))
+        masks = manifest.masks_of(manifest.targets)
+        by_mask = {}  # each is fitted for all targets, at the points that its mask leaves
+        with track("Linear baseline", len(set(masks)) * (len(training) + len(validation))) as advance:
+            for mask in dict.fromkeys(masks):
+                is_valid = torch.from_numpy(~decoded(mask, data.grid.shape)) if mask else None
+                products = (self._products(data, windows, is_valid, advance) for windows in (training, validation))
+                by_mask[mask] = self._solve(*products)
+        self._weights = torch.stack([by_mask[mask][..., column] for column, mask in enumerate(masks)], -1)
 
     def __call__(self, block: WindowBlock) -> np.ndarray:
         """Forecast a block that has every changing channel: (window, target, row, column)."""
@@ -80,7 +87,7 @@ class LocalRegression:
             parts += [_patches(maps, band, reach) for maps, reach in neighbourhoods]
             yield torch.cat(parts, -1)
 
-    def _products(self, data: DataSet, windows: Windows, advance: Advance) -> list[Tensor]:
+    def _products(self, data: DataSet, windows: Windows, is_valid: Tensor | None, advance: Advance) -> list[Tensor]:
         """For each band, the mean products of the features, followed by the changes, with each other."""
         means = [torch.zeros((), dtype=torch.float64) for _ in self._bands]
         for block in data.window_blocks(self._names, windows):
@@ -88,8 +95,10 @@ class LocalRegression:
             change = (targets[block.windows.targets] - targets[block.windows.current]).permute(0, 2, 3, 1)
             share = len(block.windows) / len(windows)
             for index, (band, features) in enumerate(zip(self._bands, self._features(block), strict=True)):
-                both = torch.cat([features, change[:, band]], -1).flatten(0, 2)
-                means[index] = means[index] + (both.T @ both).double() * share / len(both)
+                both = torch.cat([features, change[:, band]], -1)
+                points = both.shape[:3].numel()
+                both = both.flatten(0, 2) if is_valid is None else both[:, is_valid[band]].flatten(0, 1)
+                means[index] = means[index] + (both.T @ both).double() * share / points
             advance(len(block.windows))
         return means
 

@@ -46,16 +46,23 @@ class Sums:
     crps: np.ndarray
     variance: np.ndarray  # of the members; NaN for a single forecast
     ranks: np.ndarray  # with a last axis of the truth's rank among the members, which is empty for a single forecast
+    events: np.ndarray  # with last axes of the thresholds, which may be none, and of `event_sums`' three sums
 
     @classmethod
     def of(
         cls, forecast: np.ndarray, truth: np.ndarray, weights: np.ndarray, climate: np.ndarray | None = None
     ) -> Self:
-        """`forecast`, `truth` and `climate` are (forecast, channel, ...), with as many points as `weights` has."""
+        """`forecast`, `truth` and `climate` are (forecast, channel, ...), with as many points as `weights` has.
+
+        A point at which the truth is NaN is left out.
+        """
+        is_missing = np.isnan(truth).reshape(*truth.shape[:2], len(weights))
+        has_missing = is_missing.any()
 
         def minus(first: np.ndarray, second: np.ndarray) -> np.ndarray:
             by_point = (*first.shape[:2], len(weights))
-            return (first.reshape(by_point) - second.reshape(by_point)).astype(np.float64)
+            difference = (first.reshape(by_point) - second.reshape(by_point)).astype(np.float64)
+            return np.where(is_missing, 0, difference) if has_missing else difference
 
         def weighted_product(first: np.ndarray, second: np.ndarray) -> np.ndarray:
             return np.einsum("fcp,fcp,p->fc", first, second, weights)
@@ -68,7 +75,7 @@ class Sums:
             pairs = (predicted, predicted), (observed, observed), (predicted, observed)
             anomaly_sums = [weighted_product(*pair) for pair in pairs]
         return cls(
-            weight=np.full(error.shape[:2], weights.sum()),
+            weight=~is_missing @ weights if has_missing else np.full(error.shape[:2], weights.sum()),
             error=np.einsum("fcp,p->fc", error, weights),
             squared_error=weighted_product(error, error),
             squared_forecast_anomaly=anomaly_sums[0],
@@ -77,6 +84,7 @@ class Sums:
             crps=np.einsum("fcp,p->fc", np.abs(error), weights),
             variance=undefined,
             ranks=np.empty((*error.shape[:2], 0)),
+            events=np.empty((*error.shape[:2], 0, 3)),
         )
 
     @classmethod
@@ -94,6 +102,8 @@ class Sums:
             truth.reshape(by_point)[:, None],
             out=np.moveaxis(errors, -1, 1),
         )
+        is_missing = np.isnan(truth).reshape(by_point)
+        errors[is_missing] = 0
         errors.sort()
         # Among sorted members, the sum of the distances of all pairs counts each with a factor of its own.
         pair_factors = (2 * np.arange(count, dtype=np.float32) - count + 1) / (count * (count - 1))
@@ -102,7 +112,7 @@ class Sums:
             cls.of(members.mean(1, np.float64), truth, weights, climate),
             crps=crps @ weights,
             variance=errors.var(-1, ddof=1) @ weights,
-            ranks=_rank_weights(errors, weights),
+            ranks=_rank_weights(errors, ~is_missing * weights),
         )
 
     @classmethod
@@ -113,8 +123,15 @@ class Sums:
 
     @property
     def mse_by_forecast(self) -> np.ndarray:
-        """(forecast, channel): the mean squared error."""
-        return self.squared_error / self.weight
+        """(forecast, channel): the mean squared error. A forecast with no truth at all gets the others'."""
+        with np.errstate(invalid="ignore"):
+            return np.where(self.weight > 0, self.squared_error / self.weight, self.rmse**2)
+
+    @property
+    def crps_by_forecast(self) -> np.ndarray:
+        """(forecast, channel), likewise."""
+        with np.errstate(invalid="ignore"):
+            return np.where(self.weight > 0, self.crps / self.weight, self.crps.sum(0) / self.weight.sum(0))
 
     @property
     def rmse(self) -> np.ndarray:
@@ -152,7 +169,7 @@ class Sums:
             "rmse_per_forecast": np.sqrt(self.mse_by_forecast).mean(0),
             "normalised_mse": (self.rmse / std) ** 2,
             "bias": self.error.sum(0) / self.weight.sum(0),
-            "acc": (self.anomaly_product / np.where(norm > 0, norm, np.nan)).mean(0),
+            "acc": (self.anomaly_product / np.where(norm > 0, norm, np.nan)).mean(0, where=self.weight > 0),
         }
 
 

@@ -4,12 +4,14 @@ import itertools
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from datetime import timedelta
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
+from dco_cli.bounds import is_precipitation
 from dco_cli.data.dataset import DataSet
 from dco_cli.data.splits import Split
 from dco_cli.data.truth import TruthSource
@@ -18,7 +20,9 @@ from dco_cli.evaluation.climatology import Climatology
 from dco_cli.evaluation.past_weather import PastWeather
 from dco_cli.evaluation.regression import LocalRegression
 from dco_cli.evaluation.sums import Sums, area_weights
+from dco_cli.evaluation.thresholds import event_sums, in_own_units
 from dco_cli.geometry.blocks import block_length, blocks
+from dco_cli.geometry.masks import encoded, filled, masked_at
 from dco_cli.geometry.regrid import regrid
 from dco_cli.geometry.stencil import CUBIC, LINEAR, Kernel
 from dco_cli.models.noise import Members
@@ -60,8 +64,12 @@ class Verification:
         leads: Iterable[timedelta],
         steps: Iterable[timedelta] = (),
         most_times: int | None = None,
+        thresholds_mm: Sequence[float] = (),
     ) -> None:
-        """`steps` lie between the two input states of the runs to be scored. `most_times` thins the initial times."""
+        """`steps` lie between the two input states of the runs to be scored. `most_times` thins the initial times.
+
+        Precipitation is scored at `thresholds_mm` too.
+        """
         self.data, self.truth, self._split = data, truth, split
         self.windows = {lead: scored_windows(data, split, lead, steps) for lead in leads}
         if most_times:
@@ -73,6 +81,16 @@ class Verification:
         self.std = np.array([data.manifest.moments[name].scale for name in data.manifest.targets])
         self._climatology = Climatology(truth, data.manifest.targets, np.datetime64(data.manifest.val_from))
         self._weights = area_weights(truth.grid)
+        channels = data.manifest.channels(data.manifest.targets)
+        self.thresholds_mm, self._thresholds = thresholds_mm, in_own_units(thresholds_mm, channels)
+        self._is_precipitation = np.array([is_precipitation(channel) for channel in channels])
+        # Every model is scored at the same points, so those of a finer truth that the data's mask hides are left out.
+        masks = data.manifest.masks_of(data.manifest.targets) if truth is not data else []
+        self._hidden = {
+            column: masked_at(mask, data.grid, *truth.grid.points()).reshape(truth.grid.shape)
+            for column, mask in enumerate(masks)
+            if mask
+        }
         self._past_weather = PastWeather(truth, data.manifest, self._climatology)
 
     def valid_times(self, lead: timedelta) -> str:
@@ -104,11 +122,15 @@ class Verification:
         parts: dict[timedelta, dict[str, list[Sums]]] = defaultdict(lambda: defaultdict(list))
         for lead, valid_times, by_label in all_forecasts:
             observed = self.truth.read_at(self.data.manifest.targets, valid_times)
+            for column, is_hidden in self._hidden.items():
+                observed[:, column, is_hidden] = np.nan
             climate = self._climatology(valid_times)
             # Anomalies from another season's climate are mostly the change of season, which any forecast gets right.
             climate[~self._climatology.knows_season(valid_times)] = np.nan
             for label, forecast in by_label.items():
-                parts[lead][label].append(Sums.of_members(forecast, observed, self._weights, climate))
+                sums = Sums.of_members(forecast, observed, self._weights, climate)
+                events = event_sums(forecast, observed, self._weights, self._thresholds)
+                parts[lead][label].append(replace(sums, events=events))
         return {
             lead: {label: Sums.concatenate(sums) for label, sums in by_label.items()}
             for lead, by_label in parts.items()
@@ -139,6 +161,7 @@ class Verification:
                         by_label = {"": queried[:, :, index]}
                         if coarse is not None:
                             maps = coarse[:, :, index].reshape(*coarse.shape[:2], -1, *data.grid.shape)
+                            maps = filled(maps, [encoded(one) if one.any() else None for one in np.isnan(maps[0, 0])])
                             by_label |= {
                                 label: self._on_truth(maps, kernel) for label, kernel in INTERPOLATIONS.items()
                             }
@@ -162,10 +185,11 @@ class Verification:
                     single["linear regression"] = self._on_truth(regression(block))
                 by_label = {label: forecast[:, None] for label, forecast in single.items()}
                 if members > 1:
-                    anomalies = self._past_weather.anomalies(valid_times, members)
-                    by_label["climatological ensemble"] = by_label["climatology"] + anomalies
+                    by_label["climatological ensemble"] = self._past_weather.members(valid_times, members)
                 if errors is not None:
                     by_label["dressed regression"] = by_label["linear regression"] - errors
+                for forecast in by_label.values() if self._is_precipitation.any() else ():
+                    forecast[:, :, self._is_precipitation] = forecast[:, :, self._is_precipitation].clip(min=0)
                 yield _Forecasts(lead, valid_times, by_label)
                 advance(len(valid_times))
 
@@ -183,7 +207,7 @@ class Verification:
             - self.truth.read_at(data.manifest.targets, block.times[block.windows.targets])
             for block in data.window_blocks(data.manifest.changing_names, windows)
         ]
-        return np.concatenate(errors)[np.arange(count) % len(windows)]
+        return np.nan_to_num(np.concatenate(errors))[np.arange(count) % len(windows)]
 
     def _most_times(self, leads: int, members: int) -> int:
         """How many initial times to score at once."""

@@ -10,11 +10,13 @@ import xarray as xr
 
 from dco_cli.data.axes import with_horizontal_axes
 from dco_cli.data.files import DECODER_LOCK, Files, open_files
+from dco_cli.data.meshes import FileMesh
 from dco_cli.data.store import grid_coords
 from dco_cli.errors import DcoError, listing
 from dco_cli.forecasting.point_tables import Points
 from dco_cli.forecasting.points import read_points
 from dco_cli.geometry.grid import Grid, parse_spacing
+from dco_cli.geometry.mesh import Mesh
 from dco_cli.sizes import MAX_GRID_POINTS
 from dco_cli.storage.disk import reading
 from dco_cli.storage.manifests import RunManifest
@@ -28,17 +30,18 @@ _POINT_COLUMNS = {"name", "point", "lead_hours"}  # of the output, beside those 
 class Destination:
     """The places of a forecast, and how its Dataset lays them out. Two are equal if their places are."""
 
-    places: Grid | tuple[bytes, ...]  # the bytes of listed points' latitudes, longitudes and elevations
+    places: Grid | Mesh | tuple[bytes, ...]  # the bytes of listed points' latitudes, longitudes and elevations
     lat_deg: np.ndarray = field(compare=False)  # of every point
     lon_deg: np.ndarray = field(compare=False)
     sizes: dict[str, int] = field(compare=False)  # of the Dataset's horizontal dimensions
     coords: dict[str, xr.Variable] = field(compare=False)
     elevation_m: np.ndarray | None = field(default=None, compare=False)
+    mapping: str | None = field(default=None, compare=False)  # the coordinate that is a mesh's CF grid mapping
 
     @property
     def is_grid(self) -> bool:
         """Whether the places are a grid, and not a list of points."""
-        return isinstance(self.places, Grid)
+        return isinstance(self.places, Grid | Mesh)
 
 
 def destination(run: RunManifest, grid: Spacing | None, like: Files | None, points: Points | None) -> Destination:
@@ -52,6 +55,8 @@ def destination(run: RunManifest, grid: Spacing | None, like: Files | None, poin
         return _at_points(domain, read_points(points, with_elevation=_uses_elevations(run)))
     if like is not None:
         chosen = _grid_of(like)
+        if isinstance(chosen, FileMesh):
+            return _on_mesh(domain, chosen)
         if not domain.covers(chosen):
             raise DcoError(f"The --like grid ({chosen}) reaches outside the model's domain ({domain}). Cut it to fit.")
         return _on_grid(chosen)
@@ -70,7 +75,21 @@ def _on_grid(grid: Grid) -> Destination:
     return Destination(grid, *grid.points(), {"latitude": rows, "longitude": columns}, grid_coords(grid))
 
 
-def _grid_of(files: Files) -> Grid:
+def _on_mesh(domain: Grid, file: FileMesh) -> Destination:
+    """At its own points, in its own shape and with its own axes."""
+    mesh, dims = file.mesh, tuple(map(str, file.dims))
+    lat, lon = (degrees.astype(float) for degrees in mesh.points())
+    if not domain.contains(lat, lon).all():
+        raise DcoError(f"The --like grid ({mesh}) reaches outside the model's domain ({domain}). Cut it to fit.")
+    shape = mesh.shape[-len(dims) :]
+    coords = file.coords | {
+        "latitude": xr.Variable(dims, lat.reshape(shape), {"standard_name": "latitude", "units": "degrees_north"}),
+        "longitude": xr.Variable(dims, lon.reshape(shape), {"standard_name": "longitude", "units": "degrees_east"}),
+    }
+    return Destination(mesh, lat, lon, dict(zip(dims, shape, strict=True)), coords, mapping=file.mapping)
+
+
+def _grid_of(files: Files) -> Grid | FileMesh:
     """The grid of the first of the files that can be read."""
     with tempfile.TemporaryDirectory(prefix="dco-") as scratch, DECODER_LOCK:
         faults = []
@@ -82,9 +101,11 @@ def _grid_of(files: Files) -> Grid:
             raise DcoError(faults[0] if faults else "--like names no file.")
         try:
             with reading(file.label):
-                axes = with_horizontal_axes(file.dataset, file.label)
+                axes, mesh = with_horizontal_axes(file.dataset, file.label)
         finally:
             file.release()
+    if mesh:
+        return mesh
     lat, lon = axes["latitude"].values, axes["longitude"].values
     if len(lat) * len(lon) > MAX_GRID_POINTS:
         raise DcoError(f"The grid of {file.label} has more than the limit of {MAX_GRID_POINTS:,} points.")

@@ -51,8 +51,11 @@ class Detail:
         self.grids: dict[str, Grid] = {}
         for name in targets:
             grids = list(series.grids(name)) if name in run.data.changing_inputs else []
-            if grids and grids[0].is_finer_than(self._resolved) and all(grid.matches(grids[0]) for grid in grids):
-                self.grids[name] = grids[0]
+            regular = [grid for grid in grids if isinstance(grid, Grid) and grid.is_finer_than(self._resolved)]
+            # A shower says nothing of where the next will fall.
+            is_skewed = run.spec.task.channel(name).transform == "skewed"
+            if regular and regular == grids and all(grid.matches(regular[0]) for grid in regular) and not is_skewed:
+                self.grids[name] = regular[0]
 
     def add_to(self, values: np.ndarray, times: np.ndarray, leads: Sequence[timedelta]) -> None:
         """Add the detail in place to (initial time, member, lead, target, point), within each one's bounds."""

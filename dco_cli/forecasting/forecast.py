@@ -22,9 +22,11 @@ from dco_cli.times import Leads
 
 @overload
 def forecast(
-    files: Files,
+    files: Files | None = ...,
     *,
     run: Location | Model | None = ...,
+    source: str | None = ...,
+    url: str | None = ...,
     time: Times = ...,
     lead: Leads | None = ...,
     ensemble: int | None = ...,
@@ -44,9 +46,11 @@ def forecast(
 ) -> xr.Dataset: ...
 @overload
 def forecast(
-    files: Files,
+    files: Files | None = ...,
     *,
     run: Location | Model | None = ...,
+    source: str | None = ...,
+    url: str | None = ...,
     time: Times = ...,
     lead: Leads | None = ...,
     ensemble: int | None = ...,
@@ -65,9 +69,11 @@ def forecast(
     workdir: Location | None = ...,
 ) -> Path: ...
 def forecast(
-    files: Files,
+    files: Files | None = None,
     *,
     run: Location | Model | None = None,
+    source: str | None = None,
+    url: str | None = None,
     time: Times = "latest",
     lead: Leads | None = None,
     ensemble: int | None = None,
@@ -93,6 +99,8 @@ def forecast(
         files: The run's inputs at two times, one step apart, on any grid that covers the run's: paths, globs, xarray
             Datasets or DataArrays, or a list of these.
         run: A run's name or folder, or a model from `load`. Default: the newest run.
+        source: "gfs" or "ifs", to fetch that centre's analyses in place of `files`: the latest, or those of `time`.
+        url: A mirror or a local copy of that source.
         time: The initial times, in UTC. "latest" is the last at which the input is complete. "all", "START/END" and
             a slice, which may have open ends, take every such time, and a day given as the end includes its hours.
             One time, or a list or an array of them, takes exactly those, in ascending order. A time is a string or
@@ -106,12 +114,12 @@ def forecast(
         variables: What to give, such as "t2m,ws10,wd10": targets, and the speed and direction of any wind among them.
             Default: all targets.
         grid: A spacing in degrees, such as 1.40625 or "1.40625deg". Default: the run's grid.
-        like: A file or a Dataset whose grid to use.
+        like: A file or a Dataset whose grid to use. It may be rotated, projected, curvilinear or unstructured.
         points: Places to forecast at. A CSV file, a DataFrame, a dict of columns or a list of dicts has `lat`, `lon`
             and perhaps `name` and `elevation`. It may also be a list of `(lat, lon)` or `(name, lat, lon)`, a
             mapping of names to `(lat, lon)`, or an array of shape (n, 2).
-        output: A file to write as the forecast is made: .nc or .zarr for a grid, and .nc or .csv for points. It is
-            replaced if it exists.
+        output: A file to write as the forecast is made: .nc, .zarr or .grib2 for a grid, and .nc or .csv for points.
+            It is replaced if it exists.
         detail: Keep the small scales of an input that is finer than the run's grid.
         member: Which member to read from an ensemble.
         overlap: Which copy to take of a time that comes twice with different values: "first" or "last".
@@ -129,6 +137,8 @@ def forecast(
     model = run if isinstance(run, Model) else Model(run, device=device, workdir=workdir)
     return model.forecast(
         files,
+        source=source,
+        url=url,
         time=time,
         lead=lead,
         ensemble=ensemble,

@@ -16,24 +16,29 @@ import xarray as xr
 from dco_cli.data.checks import MissingValuesError
 from dco_cli.data.series import Series
 from dco_cli.errors import DcoError, listing
+from dco_cli.extras import require_extra
 from dco_cli.forecasting.destination import Destination
 from dco_cli.forecasting.detail import Detail
 from dco_cli.forecasting.layout import Layout, Slab, forecast_layout, member_coords, quantile_coords
-from dco_cli.forecasting.output import least_bytes, write_forecast
+from dco_cli.forecasting.output import GRIB_SUFFIXES, least_bytes, write_forecast
 from dco_cli.forecasting.summary import Quantiles, parse_quantiles, summarised
 from dco_cli.forecasting.variables import Variable, sources_of, values_of
 from dco_cli.geometry.blocks import BLOCK_BYTES, block_length, blocks
+from dco_cli.geometry.masks import filled, stacked
 from dco_cli.models.noise import Members
 from dco_cli.models.query_points import QueryPoints
 from dco_cli.plausibility import require_like_training, season_caveat, skill_caveat
+from dco_cli.precipitation import kind_of, require_own_periods
 from dco_cli.progress import Advance, log, track
 from dco_cli.runs import Run
 from dco_cli.sizes import MAX_TIME_BYTES
 from dco_cli.storage.disk import format_bytes, require_room
+from dco_cli.storage.staging import staged
 from dco_cli.times import format_duration, format_span, format_time
 
 _VALUE_BYTES = np.dtype(np.float32).itemsize
 _MOST_MEMBERS_AT_ONCE = 64
+_LEAST_VALID_WEIGHT = 1e-6  # an input's coast may not be the training data's, so any valid neighbour will do
 
 
 class Product(NamedTuple):
@@ -104,6 +109,7 @@ class ForecastJob:
     destination: Destination
     query_points: QueryPoints  # the destination's
     keep_detail: bool
+    origin: str  # of the input
 
     def to_dataset(self) -> xr.Dataset:
         """Make the whole forecast in memory."""
@@ -125,6 +131,14 @@ class ForecastJob:
     def to_file(self, path: Path) -> Path:
         """Write each block as it is made, and return `path`."""
         require_room(path.parent, least_bytes(self._layout, path) + self._waiting_bytes, self._subject)
+        if path.suffix.lower() in GRIB_SUFFIXES:
+            require_extra("grib", f"The GRIB file {path}")
+            from dco_cli.forecasting.grib_output import GribWriter
+
+            writer = GribWriter(self._layout, self.variables, self.run.task.step, self.product.size)
+            with staged(path) as aside:
+                writer.write(self._slabs(path.parent), aside)
+            return path
         return write_forecast(self._layout, self._slabs(path.parent), path)
 
     @property
@@ -148,21 +162,23 @@ class ForecastJob:
     @cached_property
     def _layout(self) -> Layout:
         product = self.product
-        attrs: dict[str, str | int] = {"input_data": self.series.origin}
+        attrs: dict[str, str | int] = {"input_data": self.origin}
         if self.run.manifest.spec.is_ensemble:
             given = "quantiles of " if product.quantiles else "the mean of " if product.is_summary else ""
             attrs["ensemble"] = f"{given}{product.size} members, from seed {product.members.seed}"
         if self._caveats:
             attrs["caveat"] = " ".join(self._caveats)
-        channels = [variable.channel for variable in self.variables]
         return forecast_layout(
-            self.run, channels, self.initial_times, self.leads, product.coords, self.destination, attrs
+            self.run, self.variables, self.initial_times, self.leads, product.coords, self.destination, attrs
         )
 
     def _slabs(self, scratch: Path | None) -> Iterator[Slab]:
         """`scratch` is the folder for members that wait to be summarised."""
         product, sources = self.product, sources_of(self.variables)
         self._announce()
+        data = self.run.manifest.data
+        masked = [name for name in data.changing_inputs if name in data.masks]
+        self.series.find_masks(masked, self.run.input_times(self.initial_times), data.grid, _LEAST_VALID_WEIGHT)
         detail = Detail(self.run.manifest, self.series, self.destination, sources) if self.keep_detail else None
         if detail and detail.grids:
             log.info(f"Keeping the input's finer detail in {listing(detail.grids)}.")
@@ -217,9 +233,14 @@ class ForecastJob:
     def _read_inputs(self, initial_times: np.ndarray) -> np.ndarray:
         """The states that these forecasts start from, checked: (time, channel, row, column) on the run's grid."""
         data, times = self.run.manifest.data, self.run.input_times(initial_times)
+        channels, masks = data.channels(data.changing_inputs), data.masks_of(data.changing_inputs)
         try:
-            fields = self.series.read(data.channels(data.changing_inputs), times, data.grid)
+            fields = self.series.read(channels, times, data.grid, any(masks) and stacked(masks, data.grid.shape))
         except MissingValuesError as error:
             raise DcoError(f"{error} Fill them in, or choose another --time.") from None
+        fields = filled(fields, masks)
+        for column, channel in enumerate(channels):
+            if kind_of(channel):
+                require_own_periods(fields[:, column], self.series.channels[channel.name])
         require_like_training(self.run.manifest, times, fields)
         return fields

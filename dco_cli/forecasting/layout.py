@@ -8,12 +8,12 @@ from typing import NamedTuple
 import numpy as np
 import xarray as xr
 
-from dco_cli.data.series import FORECAST_MARK
-from dco_cli.data.store import ENSEMBLE_DIMS
+from dco_cli.data.store import ENSEMBLE_DIMS, FORECAST_MARK
 from dco_cli.forecasting.destination import Destination
+from dco_cli.forecasting.variables import Level, Variable
 from dco_cli.runs import Run
 from dco_cli.times import format_duration
-from dco_cli.variables import Channel
+from dco_cli.variables import OWN_NAME, Channel
 
 _TIME_ENCODING = {"units": "hours since 1970-01-01", "calendar": "proleptic_gregorian", "dtype": "f8"}
 _LEAD_ENCODING = {"units": "hours", "dtype": "f8"}
@@ -34,7 +34,19 @@ class Layout:
 
     frame: xr.Dataset  # its coordinates and attributes
     dims: tuple[str, ...]  # of each variable
-    channels: list[Channel]
+    variables: list[Variable]
+    mapping: str | None  # the coordinate that is its CF grid mapping
+
+    @property
+    def channels(self) -> list[Channel]:
+        """Those of its variables."""
+        return [variable.channel for variable in self.variables]
+
+    def references(self, variable: Variable) -> dict[str, str]:
+        """The attributes by which a variable names its auxiliary coordinates and its grid mapping."""
+        names = [str(name) for name, one in self.frame.coords.items() if one.ndim and name not in self.dims]
+        names += [_level_name(variable.level)] if variable.level else []
+        return {"coordinates": " ".join(sorted(names))} | ({"grid_mapping": self.mapping} if self.mapping else {})
 
     @property
     def ensemble_dim(self) -> str | None:
@@ -60,12 +72,16 @@ class Layout:
         """A slab, with its coordinates."""
         frame = self.frame.isel(dict(zip(self.dims, self.region(slab), strict=False)))
         fields = self.fields(slab)
-        return frame.assign({one.name: (self.dims, fields[one.name], one.attrs()) for one in self.channels})
+        for variable in self.variables:
+            name, references = variable.channel.name, self.references(variable)
+            encoding = {"coordinates": references.pop("coordinates")}
+            frame[name] = xr.Variable(self.dims, fields[name], variable.channel.attrs() | references, encoding)
+        return frame
 
 
 def forecast_layout(
     run: Run,
-    channels: list[Channel],
+    variables: list[Variable],
     times: np.ndarray,
     leads: list[timedelta],
     ensemble: dict[str, xr.Variable],
@@ -84,10 +100,13 @@ def forecast_layout(
     if manifest.skill:
         usual["skill_horizon"] = format_duration(manifest.skill.horizon)
     coords = _time_coords(times, leads) | _interpolation_flags(run, leads) | ensemble | destination.coords
+    coords |= {_level_name(one.level): _level_coordinate(one.level) for one in variables if one.level}
     frame = xr.Dataset(coords=coords, attrs=usual | attrs)
     for coordinate in frame.coords.values():
         coordinate.encoding["_FillValue"] = None
-    return Layout(frame, ("time", "prediction_timedelta", *ensemble, *destination.sizes), channels)
+    return Layout(
+        frame, ("time", "prediction_timedelta", *ensemble, *destination.sizes), variables, destination.mapping
+    )
 
 
 def member_coords(count: int) -> dict[str, xr.Variable]:
@@ -99,6 +118,18 @@ def member_coords(count: int) -> dict[str, xr.Variable]:
 def quantile_coords(levels: list[float]) -> dict[str, xr.Variable]:
     """The coordinate of these quantiles."""
     return {"quantile": xr.Variable("quantile", levels, {"long_name": "quantile of the members", "units": "1"})}
+
+
+def _level_name(level: Level) -> str:
+    return f"{'pressure' if level.units == 'hPa' else 'height'}_{level.value:g}{level.units}".replace(".", "p")
+
+
+def _level_coordinate(level: Level) -> xr.Variable:
+    """A scalar coordinate. The mark keeps dco's reader from taking it for that of the file's other variables."""
+    # CF asks for `positive` with the standard name `height`. That would make it cdo's vertical axis, which is the lead.
+    name = {"standard_name": "air_pressure"} if level.units == "hPa" else {"long_name": "height above the surface"}
+    attrs = {**name, "units": level.units, OWN_NAME: "level"}
+    return xr.Variable((), float(level.value), attrs)
 
 
 def _time_coords(times: np.ndarray, leads: list[timedelta]) -> dict[str, xr.Variable]:

@@ -15,6 +15,7 @@ from dco_cli.data.naming import Renames
 from dco_cli.data.series import Overlap, open_series
 from dco_cli.forecasting.destination import Destination, Spacing, destination
 from dco_cli.forecasting.initial_times import Times, initial_times, parse_times
+from dco_cli.forecasting.inputs import forecast_input
 from dco_cli.forecasting.job import ForecastJob, Product, require_possible
 from dco_cli.forecasting.output import check_output
 from dco_cli.forecasting.point_tables import Points
@@ -40,6 +41,7 @@ class Model:
     @with_checked_arguments
     def __init__(self, run: Location | None = None, *, device: str = "auto", workdir: Location | None = None) -> None:
         self._run = Run(Workspace(workdir).runs.find(run).absolute(), device)
+        self._cache = Workspace(workdir).cache.absolute()
         self._query_points = lru_cache(_DESTINATIONS_KEPT)(partial(_query_points, self._run))
 
     @property
@@ -85,8 +87,10 @@ class Model:
     @overload
     def forecast(
         self,
-        files: Files,
+        files: Files | None = ...,
         *,
+        source: str | None = ...,
+        url: str | None = ...,
         time: Times = ...,
         lead: Leads | None = ...,
         ensemble: int | None = ...,
@@ -105,8 +109,10 @@ class Model:
     @overload
     def forecast(
         self,
-        files: Files,
+        files: Files | None = ...,
         *,
+        source: str | None = ...,
+        url: str | None = ...,
         time: Times = ...,
         lead: Leads | None = ...,
         ensemble: int | None = ...,
@@ -125,8 +131,10 @@ class Model:
     @with_checked_arguments
     def forecast(
         self,
-        files: Files,
+        files: Files | None = None,
         *,
+        source: str | None = None,
+        url: str | None = None,
         time: Times = "latest",
         lead: Leads | None = None,
         ensemble: int | None = None,
@@ -158,11 +166,24 @@ class Model:
         where = destination(run.manifest, grid, like, points)
         require_possible(run, leads, chosen, product, where)
 
+        files, asked_times, origin = forecast_input(files, source, url, asked_times, data, self._cache)
+
         with open_series(files, member, overlap, rename=rename, wanted=data.changing_inputs) as series:
             series.require_readable(data.changing_inputs)
             times = initial_times(series, data, asked_times)
             series.require_cover(data.changing_inputs, data.grid, "the model's grid", run.input_times(times))
-            job = ForecastJob(run, series, times, leads, chosen, product, where, self._query_points(where), detail)
+            job = ForecastJob(
+                run,
+                series,
+                times,
+                leads,
+                chosen,
+                product,
+                where,
+                self._query_points(where),
+                detail,
+                origin or series.origin,
+            )
             if output is None:
                 return job.to_dataset()
             other_inputs = [as_path(file) for file in (like, points) if isinstance(file, str | os.PathLike)]
@@ -183,7 +204,7 @@ class Model:
         return str(self.path)
 
     def __reduce__(self) -> tuple[Callable[[Path], Self], tuple[Path]]:
-        return partial(type(self), device=self.device), (self.path,)
+        return partial(type(self), device=self.device, workdir=self._cache.parent), (self.path,)
 
 
 def load(run: Location | None = None, *, device: str = "auto", workdir: Location | None = None) -> Model:

@@ -21,6 +21,7 @@ from dco_cli.storage.staging import staged
 from dco_cli.storage.workspace import MANIFEST
 from dco_cli.text import escape_formulas
 
+GRIB_SUFFIXES = (".grib2", ".grb2", ".grib", ".grb")
 _CHUNK_VALUES = 2**20  # at most, unless one map has more
 _LEAST_ROW_BYTES = 45  # of a CSV row before its values: a place and two dates
 _ROWS_AT_ONCE = 200_000
@@ -28,10 +29,10 @@ _ROWS_AT_ONCE = 200_000
 
 def check_output(path: Path, is_grid: bool, inputs: Iterable[Path]) -> None:
     """Refuse a file whose format cannot hold the forecast, or whose writing would destroy something else."""
-    suffixes = (".nc", ".zarr") if is_grid else (".csv", ".nc")
+    suffixes = (".nc", ".zarr", *GRIB_SUFFIXES) if is_grid else (".csv", ".nc")
     if path.suffix.lower() not in suffixes:
         kind = "gridded" if is_grid else "points"
-        raise DcoError(f"Cannot write {path}: a {kind} forecast's file ends in {' or '.join(suffixes)}.")
+        raise DcoError(f"Cannot write {path}: a {kind} forecast's file ends in {' or '.join(suffixes[:3])}.")
     if path.exists() and any(file.exists() and path.samefile(file) for file in inputs):
         raise DcoError(f"{path} is one of the input files. Give -o another name.")
     if path.name == STORE and path.with_name(MANIFEST).exists():
@@ -70,9 +71,9 @@ def _chunks(layout: Layout) -> tuple[int, ...]:
 
 
 def _variable_attrs(layout: Layout) -> dict[str, dict[str, str]]:
-    """Each variable's attributes, which name its auxiliary coordinates as xarray would."""
-    auxiliary = " ".join(sorted(str(name) for name in layout.frame.coords if name not in layout.dims))
-    return {channel.name: channel.attrs() | {"coordinates": auxiliary} for channel in layout.channels}
+    return {
+        variable.channel.name: variable.channel.attrs() | layout.references(variable) for variable in layout.variables
+    }
 
 
 def _write_netcdf(layout: Layout, slabs: Iterable[Slab], path: Path) -> None:

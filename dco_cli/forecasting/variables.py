@@ -1,16 +1,23 @@
 """What a forecast holds: some of a run's targets, and the wind speeds and directions that follow from them."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
 from dco_cli.errors import DcoError, listing
 from dco_cli.storage.manifests import RunManifest
 from dco_cli.text import Words
-from dco_cli.variables import DIRECTION, Channel, parse_channels
+from dco_cli.variables import DIRECTION, HEIGHTS_M, Channel, identify, parse_channels, quantity_of
 
 _MOST_NAMED = 80
+
+
+class Level(NamedTuple):
+    """A pressure, or a height above the ground."""
+
+    value: float
+    units: Literal["hPa", "m"]
 
 
 class Variable(NamedTuple):
@@ -19,6 +26,7 @@ class Variable(NamedTuple):
     channel: Channel
     sources: tuple[str, ...]  # the targets that it is worked out from
     compute: Callable[..., np.ndarray]  # from the values of those
+    level: Level | None
 
     @property
     def is_direction(self) -> bool:
@@ -28,7 +36,10 @@ class Variable(NamedTuple):
 
 def chosen_variables(run: RunManifest, asked: Words | None) -> list[Variable]:
     """Those that are asked for, in that order, or else all of the run's targets."""
-    targets = [Variable(channel, (channel.name,), np.asarray) for channel in run.data.channels(run.data.targets)]
+    targets = [
+        Variable(channel, (channel.name,), np.asarray, _level(channel))
+        for channel in run.data.channels(run.data.targets)
+    ]
     if asked is None:
         return targets
     available = {variable.channel.name: variable for variable in _winds(run) + targets}
@@ -57,6 +68,15 @@ def values_of(variables: list[Variable], sources: np.ndarray) -> np.ndarray:
     return np.stack(computed, -2)
 
 
+def _level(channel: Channel) -> Level | None:
+    """That of a known variable."""
+    if not (quantity := quantity_of(channel)):
+        return None
+    if level_hpa := identify(channel.name)[1]:
+        return Level(level_hpa, "hPa")
+    return Level(HEIGHTS_M[quantity.name], "m") if quantity.name in HEIGHTS_M else None
+
+
 def _winds(run: RunManifest) -> list[Variable]:
     """For each pair of components such as u10 and v10, a speed ws10 and a direction wd10."""
     winds = []
@@ -69,7 +89,10 @@ def _winds(run: RunManifest) -> list[Variable]:
         of_pair = f"of {pair[0]} and {pair[1]}"
         speed = Channel(f"ws{level}", channel.units, f"wind speed {of_pair}", "wind_speed")
         direction = Channel(f"wd{level}", "degree", f"direction that the wind {of_pair} comes from", DIRECTION)
-        winds += [Variable(speed, pair, np.hypot), Variable(direction, pair, _direction_deg)]
+        winds += [
+            Variable(speed, pair, np.hypot, _level(channel)),
+            Variable(direction, pair, _direction_deg, _level(channel)),
+        ]
     return winds
 
 

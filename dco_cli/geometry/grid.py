@@ -4,13 +4,16 @@ import math
 import re
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from dco_cli.errors import DcoError
 from dco_cli.sizes import MAX_GRID_POINTS
+
+if TYPE_CHECKING:
+    from dco_cli.geometry.mesh import Mesh
 
 SCALES_DEG = {"small": 5.625, "medium": 2.8125, "large": 1.40625}
 TOLERANCE_DEG = 1e-3  # GRIB 1 rounds coordinates to this
@@ -176,7 +179,7 @@ class Grid:
                     return f"{name} {start:g} to {end:g}"
         return ""
 
-    def is_finer_than(self, other: "Grid") -> bool:
+    def is_finer_than(self, other: "Grid | Mesh") -> bool:
         """Whether its rows are closer by enough to show more detail: by over a quarter."""
         return self.spacing_deg < 0.75 * other.spacing_deg
 

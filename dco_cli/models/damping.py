@@ -13,20 +13,11 @@ Only what is written is damped. The rollout goes on from the network's own state
 import torch
 from torch import Tensor, nn
 
-from dco_cli.models.diurnal import year_angle
+from dco_cli.models.diurnal import SEASON_TERMS, season_terms, year_angle
 from dco_cli.spec import Task
 
 SHARES = 3
-_HARMONICS = 2
-SEASON_TERMS = 1 + 2 * _HARMONICS
 _DAYS = 366
-
-
-def season_terms(time_s: Tensor) -> Tensor:
-    """(..., term): 1, and the cosine and sine of each annual harmonic."""
-    angle = year_angle(time_s).float()
-    waves = [wave(n * angle) for n in range(1, _HARMONICS + 1) for wave in (torch.cos, torch.sin)]
-    return torch.stack([torch.ones_like(angle), *waves], -1)
 
 
 def part_weights(odds: Tensor, exponents: Tensor, progress: Tensor) -> Tensor:

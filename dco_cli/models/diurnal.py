@@ -19,6 +19,9 @@ _RIDGE = (12, 12, 12, 12, 1, 1)
 # show, such as any tide in daily data.
 _LEAST_MEAN_SQUARE = 1e-3
 
+_SEASON_HARMONICS = 2
+SEASON_TERMS = 1 + 2 * _SEASON_HARMONICS
+
 _DAY_S = 86400
 _YEAR_DAYS = 365.2422
 _OBLIQUITY_DEG = 23.44
@@ -37,6 +40,13 @@ def year_angle(time_s: Times) -> Times:
     return 2 * math.pi * (time_s / _DAY_S % _YEAR_DAYS) / _YEAR_DAYS
 
 
+def season_terms(time_s: Tensor) -> Tensor:
+    """(..., term): 1, and the cosine and sine of each annual harmonic."""
+    angle = year_angle(time_s).float()
+    waves = [wave(n * angle) for n in range(1, _SEASON_HARMONICS + 1) for wave in (torch.cos, torch.sin)]
+    return torch.stack([torch.ones_like(angle), *waves], -1)
+
+
 def sun_height(time_s: Tensor, xyz: Tensor) -> Tensor:
     """The cosine of the solar zenith angle, zero at night: (...) and (point, 3) to (..., point)."""
     since_solstice = year_angle(time_s) + 2 * math.pi * _SOLSTICE_TO_NEW_YEAR_DAYS / _YEAR_DAYS
@@ -52,6 +62,22 @@ def cycle_terms(time_s: Tensor, xyz: Tensor) -> Tensor:
     tides = [wave(n * hour) for n in (1, 2) for wave in (torch.cos, torch.sin)]
     sunshine = [sun_height(time_s - lag_s, xyz) for lag_s in _SUN_LAGS_S]
     return torch.stack(torch.broadcast_tensors(*tides, *sunshine), -2)
+
+
+def interpolation_weights(steps: float, steps_per_day: float) -> dict[float, float]:
+    """The times, in steps, whose cycles together stand for that of a time between two steps, each with its weight.
+
+    Three or four states a day cannot show the half-daily tide, so the sun's height only guesses the shape between them.
+    It then counts half, and the smoothest curve through the day's states counts for the rest.
+    """
+    if steps_per_day not in (3, 4) or steps % 1 == 0:
+        return {steps: 1}
+    weights = {steps: 0.5}
+    for state in range(math.floor(steps) - 1, math.floor(steps) - 1 + int(steps_per_day)):
+        angle = 2 * math.pi * (steps - state) / steps_per_day
+        half_daily = math.cos(2 * angle) if steps_per_day == 4 else 0
+        weights[state] = (1 + 2 * math.cos(angle) + half_daily) / steps_per_day / 2
+    return weights
 
 
 def cycle_sums(time_s: Tensor, fields: Tensor, xyz: Tensor) -> Tensor:

@@ -13,9 +13,18 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from dco_cli.geometry.masks import decoded
 from dco_cli.models.augmentation import EVEN, NORTH_SOUTH, TIME_REVERSAL, parity
 from dco_cli.models.batch import State, StepInputs
-from dco_cli.models.diurnal import CYCLE_TERMS, cycle_terms, cycle_values, day_angle, sun_height
+from dco_cli.models.diurnal import (
+    CYCLE_TERMS,
+    SEASON_TERMS,
+    cycle_terms,
+    cycle_values,
+    day_angle,
+    season_terms,
+    sun_height,
+)
 from dco_cli.models.halo import Halo
 from dco_cli.models.noise import smoothing
 from dco_cli.models.normalisation import Normalisation
@@ -232,6 +241,39 @@ class MeanHighPass(_OfPrognostics):
         return _for_each_sample(self.fields, inputs)
 
 
+class SeasonalCycle(Feature):
+    """What years of data say of the season: each target's climatology, its change over the lead, and the anomaly."""
+
+    name = "seasonal_cycle"
+    coefficients: Tensor  # (term, target, row, column)
+    means: Tensor  # (target, 1, 1), and so are the scales
+    scales: Tensor
+    anomaly_scales: Tensor
+    inputs: Tensor  # where the prognostic targets lie among the inputs
+    prognostics: Tensor  # and among the targets
+
+    def __init__(self, spec: ModelSpec) -> None:
+        super().__init__()
+        task = spec.task
+        self.register_buffer("coefficients", torch.zeros(SEASON_TERMS, len(task.targets), *task.grid.shape))
+        for name in ("means", "scales", "anomaly_scales"):
+            self.register_buffer(name, torch.ones(len(task.targets), 1, 1))
+        prognostics = task.with_role("prognostic")
+        for name, channels in (("inputs", task.inputs), ("prognostics", task.targets)):
+            columns = torch.tensor([channels.index(channel) for channel in prognostics], dtype=torch.long)
+            self.register_buffer(name, columns, persistent=False)
+        self.maps = _maps_of(task.targets, "climatology") + _maps_of(task.targets, "seasonal change")
+        self.maps += _maps_of(prognostics, "anomaly")
+
+    def forward(self, inputs: StepInputs, normalisation: Normalisation) -> Tensor:
+        now, then = torch.tensordot(season_terms(inputs.times_s[:, 1:]), self.coefficients, 1).unbind(1)
+        anomaly = (inputs.current.fields[:, self.inputs] - now[:, self.prognostics]) / self.anomaly_scales[
+            self.prognostics
+        ]
+        change = (then - now) / normalisation.output_scale(inputs.lead_s)[..., None]
+        return torch.cat([(then - self.means) / self.scales, change, anomaly], 1)
+
+
 class SolarForcing(Feature):
     """Local solar time with its half-daily tide, and the sun's height at the previous, current and valid times."""
 
@@ -300,6 +342,16 @@ class FlipFlags(_Constant):
         flag = np.full(spec.task.grid.shape, 0.5)
         north_south = Map("north is up", NORTH_SOUTH if marks_north_south else EVEN)
         super().__init__({Map("time runs forwards", TIME_REVERSAL): flag, north_south: flag})
+
+
+class Masks(_Constant):
+    """A map for each distinct mask, which is 1 where its channels are masked. It is named after the first of them."""
+
+    name = "masks"
+
+    def __init__(self, spec: ModelSpec) -> None:
+        names = {channel.mask: channel.name for channel in reversed(spec.task.channels) if channel.mask}
+        super().__init__({Map(f"{name} mask"): decoded(mask, spec.task.grid.shape) for mask, name in names.items()})
 
 
 class StaticFields(Feature):
@@ -382,7 +434,8 @@ class Noise(Feature):
 
 _CLASSES: list[type[Feature]] = [
     *(Fields, Imfs, WaveletResponses, Tendency, HighPass, Gradients),
-    *(DiurnalCycle, MeanHighPass, SolarForcing, Position, FlipFlags, StaticFields, LeadTime, ElapsedLead, Noise),
+    *(DiurnalCycle, MeanHighPass, SeasonalCycle, SolarForcing, Position, FlipFlags, Masks, StaticFields),
+    *(LeadTime, ElapsedLead, Noise),
 ]
 FEATURES = {feature.name: feature for feature in _CLASSES}
 

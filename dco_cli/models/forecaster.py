@@ -18,12 +18,14 @@ from dco_cli.models.damping import Damping
 from dco_cli.models.diurnal import cycle_terms, cycle_values
 from dco_cli.models.downscaling import Downscaling
 from dco_cli.models.features import DiurnalCycle, InputFeatures, Noise
+from dco_cli.models.masking import Filling
 from dco_cli.models.noise import TRAINING_MEMBERS
 from dco_cli.models.normalisation import Normalisation
 from dco_cli.models.operators.base import Latent, Sizes
 from dco_cli.models.operators.registry import operator_class
 from dco_cli.models.queries import Queries, slot_table
 from dco_cli.models.query_points import QueryPoints
+from dco_cli.models.transforms import Skewness
 from dco_cli.spec import ModelSpec
 
 
@@ -63,6 +65,9 @@ class Forecaster(nn.Module):
         self.normalisation = Normalisation(task)
         self.features = InputFeatures(spec)
         self.downscaling = Downscaling(task.downscaling, len(task.targets)) if task.downscaling else None
+        self.fill_inputs, self.fill_targets = Filling(task.inputs, task.grid), Filling(task.targets, task.grid)
+        self.input_skewness = Skewness(task.inputs)
+        self.target_skewness = Skewness(task.targets, is_calibrated=spec.is_ensemble)
         self.damping = Damping(task) if task.rollout and not spec.is_ensemble else None
 
         sizes = Sizes(
@@ -79,7 +84,9 @@ class Forecaster(nn.Module):
 
         # For each target, the input channel whose change is predicted, or None where the field itself is.
         self.change_sources = [
-            task.inputs.index(target) if spec.output == "change" and target.role == "prognostic" else None
+            task.inputs.index(target)
+            if spec.output == "change" and target.role == "prognostic" and target.transform == "none"
+            else None
             for target in task.targets
         ]
         bounds = torch.tensor([target.bounds for target in task.targets])
@@ -115,10 +122,12 @@ class Forecaster(nn.Module):
         return torch.stack([fields[:, inputs.index(one)] if one in inputs else missing for one in self.task.targets], 1)
 
     def state(self, fields: Tensor, time_s: Tensor) -> State:
-        """A state from physical (..., input channel, row, column). Its IMFs are sifted on the CPU, with no gradient.
+        """A state from physical (..., input channel, row, column). Whatever its masked points hold is ignored.
 
-        Training reads the same IMFs of its input states from the feature cache.
+        Its IMFs are sifted on the CPU, with no gradient. Training reads those of the data from the feature cache.
         """
+        if self.fill_inputs.is_needed:
+            fields = self.fill_inputs(fields.flatten(-2)).view(fields.shape)
         if not self.spec.imfs:
             return State(fields, fields.new_empty(*fields.shape[:-2], 0, *fields.shape[-2:]), time_s)
         standardised = self.normalisation.standardise(fields.detach()).cpu().numpy()
@@ -189,7 +198,7 @@ class Forecaster(nn.Module):
         return self._decode_all(_Encoded([], slot_table(anomalies), maps.new_ones(()), time_s), points)
 
     def _encode(self, inputs: StepInputs, flip: Tensor | None) -> _Encoded:
-        groups = self.features(inputs, self.normalisation)
+        groups = self.features(self._compressed(inputs), self.normalisation)
         is_averaged = flip is None and self.spec.averages_flips and not self.spec.is_ensemble
         flips = [None, self.north_south_flip] if is_averaged else [flip]
         latents = []
@@ -201,6 +210,16 @@ class Forecaster(nn.Module):
                 latents.append((self.operator.encode(flipped), seen))
         output_scale = self.normalisation.output_scale(inputs.lead_s)
         return _Encoded(latents, self._base(inputs.current.fields), output_scale, inputs.valid_time_s)
+
+    def _compressed(self, inputs: StepInputs) -> StepInputs:
+        if not self.input_skewness.is_needed:
+            return inputs
+        std = self.normalisation.input_scale[..., 0]
+        previous, current = (
+            state._replace(fields=self.input_skewness.compress(state.fields.flatten(2), std).view(state.fields.shape))
+            for state in (inputs.previous, inputs.current)
+        )
+        return inputs._replace(previous=previous, current=current)
 
     def _base(self, current: Tensor) -> Tensor | None:
         """The slot table of each target's current anomaly. It is zero for a target whose field is predicted."""
@@ -232,7 +251,11 @@ class Forecaster(nn.Module):
             return values
         if self.downscaling:
             values = values + self.downscaling.offset(encoded.valid_time_s, queries)
-        return values + self.normalisation.target_mean
+        values = values + self.normalisation.target_mean
+        if self.target_skewness.is_needed and encoded.latents:
+            # Its field is predicted, so its output scale is its standard deviation.
+            values = self.target_skewness.expand(values, self.normalisation.output_scales[0])
+        return values
 
     def _operator_precision(self) -> torch.autocast:
         is_mixed = self.mixed_precision and self.training

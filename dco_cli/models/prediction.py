@@ -12,6 +12,7 @@ from torch import Tensor
 from dco_cli.devices import points_at_once
 from dco_cli.geometry.blocks import blocks
 from dco_cli.models.batch import Batch, State
+from dco_cli.models.diurnal import interpolation_weights
 from dco_cli.models.forecaster import Forecaster
 from dco_cli.models.noise import MemberNoise, Members
 from dco_cli.models.query_points import QueryPoints
@@ -104,17 +105,32 @@ class Predictor:
         for forward_pass, (at_points, state) in outcomes:
             assert state is not None and forward_pass.end is not None
             lead = forward_pass.end * model.task.step
+            filled = model.fill_targets(state)
             if check:
-                check(times, lead, state.unflatten(0, by_member))
+                check(times, lead, filled.unflatten(0, by_member))
             if at_points is None:
                 continue
+            corrections = [self._to_valid_neighbours(filled - state)] if model.fill_targets.is_needed else []
             if damping:
                 lead_s = lead.total_seconds()
-                anomaly = model.anomaly(state.unflatten(2, model.task.grid.shape), initial_time_s + lead_s)
-                maps = damping(anomaly, initial_anomaly, initial_time_s, lead_s)
-                correction = maps.flatten(2) if points is self.state_points else model.interpolate(maps, points)
+                anomaly = model.anomaly(filled.unflatten(2, model.task.grid.shape), initial_time_s + lead_s)
+                corrections.append(damping(anomaly, initial_anomaly, initial_time_s, lead_s).flatten(2))
+            if corrections:
+                correction = torch.stack(corrections).sum(0)
+                if points is not self.state_points:
+                    correction = model.interpolate(correction.unflatten(2, model.task.grid.shape), points)
                 at_points = model.bounded(at_points + correction)
             yield at_points.unflatten(0, by_member)
+
+    def _to_valid_neighbours(self, filling: Tensor) -> Tensor:
+        """What the network gives at masked points was never learned. Near them, this takes it back out of a forecast.
+
+        `filling` is what filling adds to a state. A finer truth's targets were learned up to their own coast.
+        """
+        task = self.model.task
+        if task.downscaling:
+            filling[:, : len(task.main_targets)] = 0
+        return filling
 
     def _at_leads(
         self, computed: Iterator[Tensor], batch: Batch, plan: Plan, leads: Sequence[timedelta], points: QueryPoints
@@ -123,8 +139,10 @@ class Predictor:
 
         @lru_cache(3)
         def cycle(lead: timedelta) -> Tensor:
-            time_s = batch.current.time_s[:, 0] + lead.total_seconds()
-            return self.model.interpolate(self.model.cycle_maps(time_s), points, time_s)[:, None]
+            model, initial_s, step = self.model, batch.current.time_s[:, 0], self.model.task.step
+            weights = interpolation_weights(lead / step, timedelta(days=1) / step)
+            maps = [weight * model.cycle_maps(initial_s + at * step.total_seconds()) for at, weight in weights.items()]
+            return model.interpolate(torch.stack(maps).sum(0), points, initial_s + lead.total_seconds())[:, None]
 
         latest: list[Tensor] = []
         taken = 0

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from dco_cli.geometry.grid import Grid
+from dco_cli.geometry.sphere import unit_vectors
 from dco_cli.geometry.stencil import BELL, CUBIC, Kernel, stencil
 
 
@@ -80,12 +81,6 @@ class Queries(NamedTuple):
         """Some of the queries."""
         anchors, interpolation = self.anchors.take(index), self.interpolation.take(index)
         return Queries(self.xyz[index], anchors, interpolation, self.static[index], self.offsets[index])
-
-
-def unit_vectors(lat_deg: np.ndarray, lon_deg: np.ndarray) -> np.ndarray:
-    """(point, 3): x points to 0 E on the equator, and z to the north pole."""
-    lat, lon = np.deg2rad(lat_deg), np.deg2rad(lon_deg)
-    return np.stack([np.cos(lat) * np.cos(lon), np.cos(lat) * np.sin(lon), np.sin(lat)], -1)
 
 
 def grid_xyz(grid: Grid) -> Tensor:

@@ -1,6 +1,6 @@
 """Any number of query points, in chunks that the model decodes one at a time."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -8,6 +8,7 @@ import torch
 
 from dco_cli.devices import points_at_once
 from dco_cli.geometry.blocks import blocks
+from dco_cli.geometry.masks import masked_at
 from dco_cli.models.poles import PolarWinds
 from dco_cli.models.queries import Queries
 from dco_cli.spec import Task
@@ -30,6 +31,7 @@ class QueryPoints(NamedTuple):
 
     size: int
     chunks: Callable[[], Iterable[Chunk]]
+    masked: Mapping[str, np.ndarray] = {}  # for each target that has a mask, whether each point lies in it
 
     @classmethod
     def of(cls, queries: Queries) -> Self:
@@ -61,7 +63,10 @@ class QueryPoints(NamedTuple):
         def chunks() -> Iterator[Chunk]:
             return map(chunk, blocks(len(lat_deg), points_at_once(device)))
 
+        masks = {target.name: task.forecast_mask(target) for target in task.targets}
+        by_mask = {mask: masked_at(*mask, lat_deg, lon_deg) for mask in set(masks.values()) if mask}
+        masked = {name: by_mask[mask] for name, mask in masks.items() if mask}
         if len(lat_deg) > _MOST_KEPT:
-            return cls(len(lat_deg), chunks)
+            return cls(len(lat_deg), chunks, masked)
         kept = list(chunks())
-        return cls(len(lat_deg), lambda: kept)
+        return cls(len(lat_deg), lambda: kept, masked)

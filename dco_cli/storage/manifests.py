@@ -24,6 +24,7 @@ from pydantic import (
 from dco_cli.config import Config
 from dco_cli.errors import DcoError, listing
 from dco_cli.geometry.grid import Grid
+from dco_cli.geometry.masks import Mask, decoded
 from dco_cli.migrations import migrated, newest_format
 from dco_cli.sizes import MAX_GRID_POINTS
 from dco_cli.spec import Duration, ModelSpec, TrainingWeather
@@ -86,7 +87,7 @@ class Manifest(BaseModel):
 
 
 class Moments(BaseModel):
-    """Over the training period and all grid points, unweighted."""
+    """Over the training period and all grid points that have values, unweighted."""
 
     mean: FiniteFloat
     std: FiniteFloat
@@ -100,6 +101,7 @@ class Moments(BaseModel):
 class DataManifest(Manifest):
     """What a data set holds, and how it is split."""
 
+    format_version: int = newest_format("data set")
     kind: Literal["data set"] = "data set"
     origin: str
     fingerprint: str
@@ -109,6 +111,8 @@ class DataManifest(Manifest):
     inputs: list[str]
     targets: list[str]
     moments: dict[str, Moments]
+    masks: dict[str, Mask] = {}  # of the channels that have one
+    with_holes: list[str] = []  # the channels whose missing values come and go
     step: Duration
     time_count: PositiveInt
     start: NaiveDatetime
@@ -133,6 +137,10 @@ class DataManifest(Manifest):
         is_on_earth = (np.abs(lat) <= 90).all() and (np.abs(lon) <= 720).all() and np.ptp(lon) < 360
         if not (is_on_earth and (np.r_[np.diff(lat), np.diff(lon)] > 0).all()):
             raise ValueError("the grid's degrees must ascend")
+        if self.masks and self.grid.size > MAX_GRID_POINTS:
+            raise ValueError(f"a grid is past the limit of {MAX_GRID_POINTS:,} points")
+        for mask in self.masks.values():
+            decoded(mask, self.grid.shape)
         return self
 
     @contextmanager
@@ -148,6 +156,10 @@ class DataManifest(Manifest):
         """The channels of these names, in their order."""
         by_name = {channel.name: channel for channel in self.changing + self.static}
         return [by_name[name] for name in names]
+
+    def masks_of(self, names: Iterable[str]) -> list[Mask | None]:
+        """None stands for a channel that has none."""
+        return [self.masks.get(name) for name in names]
 
     @property
     def changing_names(self) -> list[str]:
@@ -256,6 +268,9 @@ class RunManifest(Manifest):
         truth_grid = self.truth.grid if self.truth else None
         if in_task != in_data or truth_grid != (task.downscaling.grid if task.downscaling else None):
             raise ValueError("the model's task must be that of its data")
+        truth_masks = self.truth.masks if self.truth else {}
+        if task.downscaling and not task.downscaling.masks.items() <= truth_masks.items():
+            raise ValueError("the model's masks must be those of its truth")
         if not set(data.changing_names) <= set(self.training_weather.ranges):
             raise ValueError("each changing channel must have its training range")
         all_scores = (self.best.rmse, self.best.persistence_rmse) if self.best else ()

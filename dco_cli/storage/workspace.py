@@ -132,5 +132,6 @@ class Workspace:
         self.root = as_path(root or os.environ.get("DCO_WORKDIR") or "dco-work")
         self.data = NamedFolders(self.root / "data", "data set", "dco prepare")
         self.runs = NamedFolders(self.root / "runs", "run", "dco train")
+        self.cache = self.root / "cache"  # of forecasting centres' analyses
         self.tensorboard = self.root / "tensorboard"
         self.studies = NamedFolders(self.root / "studies", "study", "dco reproduce")

@@ -18,6 +18,7 @@ from dco_cli.data.truth import TruthSource
 from dco_cli.data.windows import Windows, spread
 from dco_cli.errors import DcoError, listing
 from dco_cli.geometry.grid import SCALES_DEG, Grid
+from dco_cli.geometry.mesh import Mesh
 from dco_cli.progress import log
 from dco_cli.storage.workspace import MANIFEST, Location, Workspace, as_path
 from dco_cli.study.plan import Part, Scale
@@ -83,6 +84,7 @@ class Truths:
             if missing := [name for name in targets if not len(series.times(name))]:
                 raise DcoError(f"The --truth files lack {listing(missing)}.")
             grid, times = next(iter(series.grids(targets[0]))), series.shared_times(targets)
+            grid = grid.inner_grid() if isinstance(grid, Mesh) else grid
             channels, scale = [series.channels[name] for name in targets], "native"
             if grid.is_global and grid.spacing_deg <= large < self._data.grid.spacing_deg:
                 grid, scale = Grid.regular(large), "large"

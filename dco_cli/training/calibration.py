@@ -10,6 +10,7 @@ from collections.abc import Callable
 from datetime import timedelta
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from dco_cli.evaluation.sums import area_weights
@@ -17,6 +18,7 @@ from dco_cli.models.features import Noise
 from dco_cli.models.forecaster import Forecaster
 from dco_cli.models.noise import Members
 from dco_cli.models.prediction import Predictor
+from dco_cli.models.transforms import Skewness
 from dco_cli.progress import log
 from dco_cli.training.held_out import HeldOut
 from dco_cli.training.samples import Samples
@@ -44,7 +46,7 @@ def calibrate(model: Forecaster, noise: Noise, validation: Samples, most_passes:
 
     def log_ratio(forecasts: HeldOut, setting: Tensor, value: float) -> float:
         setting.fill_(value)
-        return _log_spread_error_ratio(forecasts, len(task.main_targets))
+        return _log_spread_error_ratio(model, forecasts)
 
     later = [lead for lead in _later_leads(model) if validation.data.has_windows("val", lead)]
     direct = held_out(task.leads, passes * (_FIRST_PASS_SHARE if later else 1), _AMPLITUDE_TRIALS / 2)
@@ -81,13 +83,20 @@ def _later_leads(model: Forecaster) -> list[timedelta]:
     return [count * task.leads[-1] for count in (2, 4)] if can_roll_out else []
 
 
-def _log_spread_error_ratio(held_out: HeldOut, targets: int) -> float:
-    """That of a large ensemble, over the first `targets` and the leads. A lead with more forecasts counts more."""
-    weights = area_weights(held_out.grid)
+def _log_spread_error_ratio(model: Forecaster, held_out: HeldOut) -> float:
+    """That of a large ensemble, over the main targets and the leads. A lead with more forecasts counts more.
+
+    A skewed target's is that of its logarithm, or a few downpours would decide it.
+    """
+    weights, targets = area_weights(held_out.grid), len(model.task.main_targets)
+    skewness, std = Skewness(model.task.targets[:targets]), model.normalisation.output_scales[0, :targets].cpu()
     sums: dict[timedelta, np.ndarray] = defaultdict(lambda: np.zeros((2, targets)))
     counts: dict[timedelta, int] = defaultdict(int)
     for lead, forecasts, truth, _ in held_out(_MEMBERS):
-        errors = (forecasts[:, :, :targets] - truth[:, None, :targets]).astype(np.float64)
+        values = torch.from_numpy(np.concatenate([forecasts[:, :, :targets], truth[:, None, :targets]], 1))
+        scaled = skewness.logarithm(values, std).double().numpy()
+        errors = scaled[:, :-1] - scaled[:, -1:]
+        errors = np.where(np.isnan(truth[:, None, :targets]), 0, errors)
         products = np.einsum("fitp,fjtp,p->ijt", errors, errors, weights)
         # Two members' errors have only that of the ensemble's mean in common.
         squared_error = np.mean([products[pair] for pair in _PAIRS], 0)

@@ -8,17 +8,14 @@ import torch
 from scipy.optimize import minimize
 from torch import Tensor
 
-from dco_cli.data.windows import spread
-from dco_cli.geometry.blocks import block_length, blocks
-from dco_cli.models.damping import SEASON_TERMS, SHARES, Damping, part_weights, season_terms
+from dco_cli.models.damping import SHARES, Damping, part_weights
 from dco_cli.models.forecaster import Forecaster
 from dco_cli.models.prediction import ONE_MEMBER, Predictor
 from dco_cli.seasons import day_of_year, is_unseen, sees_whole_year
 from dco_cli.training.held_out import HeldOut
 from dco_cli.training.samples import Samples
+from dco_cli.training.statistics import fit_seasons
 
-_MOST_TIMES = 4096
-_WORKING_COPIES = 4
 # A short validation period says little of long leads, so the logarithms of the odds and the exponents are drawn to
 # these. The pull costs this share of the squared error for a difference of 1.
 _USUAL_LOG_ODDS, _USUAL_EXPONENT, _PULL = -1.0, 1.6, 3e-4
@@ -30,7 +27,7 @@ def fit_damping(model: Forecaster, damping: Damping, training: Samples, validati
     times = training.data.times[training.data.period("train")]
     seen_days = np.unique(day_of_year(times))
     has_whole_year = sees_whole_year(seen_days)
-    _fit_seasons(model, damping, training, spread(np.arange(len(times)), _MOST_TIMES), has_whole_year)
+    damping.seasons[:] = fit_seasons(training, model.device, has_whole_year, less=model.cycle_maps)
 
     held_out = HeldOut(Predictor(model), validation, model.task.sampled_leads, most_passes, on_truth=False)
     products, counts = _mean_products(model, damping, held_out)
@@ -44,20 +41,6 @@ def fit_damping(model: Forecaster, damping: Damping, training: Samples, validati
     damping.is_known_day[:] = torch.from_numpy(~is_unseen(seen_days, np.arange(len(damping.is_known_day))))
 
 
-def _fit_seasons(
-    model: Forecaster, damping: Damping, samples: Samples, positions: np.ndarray, has_whole_year: bool
-) -> None:
-    """Least squares of the annual harmonics or, on a part of the year, of the mean alone."""
-    terms = SEASON_TERMS if has_whole_year else 1
-    time_s = torch.from_numpy(samples.time_s[positions]).to(model.device)
-    solution = torch.linalg.pinv(season_terms(time_s)[:, :terms].double()).float()
-    damping.seasons.zero_()
-    length = block_length(_WORKING_COPIES * len(model.task.targets), model.task.grid)
-    for block in blocks(len(positions), length):
-        fields = torch.from_numpy(samples.coarse_targets(positions[block])).to(model.device)
-        damping.seasons[:terms] += torch.tensordot(solution[:, block], fields - model.cycle_maps(time_s[block]), 1)
-
-
 def _mean_products(model: Forecaster, damping: Damping, held_out: HeldOut) -> tuple[Tensor, Tensor]:
     """(lead, target, part, part) of the damping's parts and then the error, and each lead's number of forecasts."""
     grid = model.task.grid
@@ -66,11 +49,11 @@ def _mean_products(model: Forecaster, damping: Damping, held_out: HeldOut) -> tu
     counts = dict.fromkeys(held_out.leads, 0)
     for lead, forecasts, truth, initial in held_out(ONE_MEMBER):
         forecast, observed = (torch.from_numpy(one).to(model.device) for one in (forecasts[:, 0], truth))
-        forecast, observed = forecast.unflatten(2, grid.shape), observed.unflatten(2, grid.shape)
+        forecast, observed = model.fill_targets(forecast).unflatten(2, grid.shape), observed.unflatten(2, grid.shape)
         anomaly = model.anomaly(forecast, initial.time_s + lead.total_seconds())
         initial_anomaly = model.anomaly(model.target_fields(initial.fields), initial.time_s)
         parts = torch.broadcast_tensors(*damping.parts(anomaly, initial_anomaly), forecast - observed)
-        weighted = torch.stack(parts) * root_weights
+        weighted = torch.where(observed.isnan(), 0, torch.stack(parts)) * root_weights
         sums[lead] = sums[lead] + torch.einsum("istrc,jstrc->tij", weighted, weighted).cpu()
         counts[lead] += len(truth)
     return torch.stack([sums[lead] / count for lead, count in counts.items()]), torch.tensor(list(counts.values()))

@@ -5,6 +5,7 @@ from typing import TypeVar
 
 import numpy as np
 
+from dco_cli.bounds import is_precipitation
 from dco_cli.config import Config, Launch, ModelConfig, ModelOptions, Options, TrainingConfig, TrainingOptions
 from dco_cli.data.dataset import DataSet
 from dco_cli.devices import can_compile
@@ -14,6 +15,7 @@ from dco_cli.models.augmentation import is_symmetric
 from dco_cli.models.noise import TRAINING_MEMBERS
 from dco_cli.models.operators.base import Preferences, Situation
 from dco_cli.models.operators.registry import operator_class
+from dco_cli.training.channels import by_channel
 from dco_cli.training.distributed import Processes
 from dco_cli.training.goal import Goal
 
@@ -57,7 +59,7 @@ def resolve_config(
         raise DcoError(
             'mirror and reversal need states = "both", on a grid that circles the globe evenly about the equator.'
         )
-    return Config(model=model, training=training)
+    return Config(model=model, training=training, channels=by_channel(options.channels, data.manifest))
 
 
 def preferences_of(model: ModelConfig) -> Preferences:
@@ -122,7 +124,9 @@ def _training_config(
         learning_rate = float(f"{learning_rate * min(1, math.sqrt(_FULL_RATE_STEPS / expected_steps)):.2g}")
 
     weight_decay = round(_LEAST_WEIGHT_DECAY + _ADDED_WEIGHT_DECAY[model.preset] * scarcity, 3)
-    is_flipped = _gains_from_flips(model.preset, model.states, data, scarcity)
+    # Rain falls where air rises, which is where it would sink if time ran backwards.
+    has_rain = any(map(is_precipitation, data.manifest.changing))
+    is_reversed = _gains_from_flips(model.preset, model.states, data, scarcity) and not has_rain
     suits_compiling = preferences.can_compile and not has_truth and not model.scattering
     return TrainingConfig(
         steps=steps,
@@ -132,7 +136,7 @@ def _training_config(
         optimiser=optimiser,
         learning_rate=_chosen_or(chosen.learning_rate, learning_rate),
         weight_decay=_chosen_or(chosen.weight_decay, weight_decay),
-        reversal=_chosen_or(chosen.reversal, round(_MOST_REVERSAL * scarcity, 2) if is_flipped else 0),
+        reversal=_chosen_or(chosen.reversal, round(_MOST_REVERSAL * scarcity, 2) if is_reversed else 0),
         mse_share=_chosen_or(chosen.mse_share, _MSE_SHARE),
         mixed_precision=chosen.mixed_precision,
         launch=chosen.launch or _launch(suits_compiling, expected_steps, processes),

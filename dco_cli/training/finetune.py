@@ -2,17 +2,18 @@
 
 from torch import Tensor
 
-from dco_cli.config import ModelOptions, Options
+from dco_cli.config import ChannelOptions, ModelOptions, Options
 from dco_cli.errors import DcoError
 from dco_cli.models.forecaster import Forecaster
 from dco_cli.progress import log
-from dco_cli.storage.manifests import RunManifest
+from dco_cli.storage.manifests import DataManifest, RunManifest
+from dco_cli.training.channels import by_channel
 from dco_cli.training.options import differences
 
 _REGULARISATION = {"dropout", "mirror"}  # these are left to suit the new data
 
 
-def with_parents_network(options: Options, parent: RunManifest, parent_name: str) -> Options:
+def with_parents_network(options: Options, data: DataManifest, parent: RunManifest, parent_name: str) -> Options:
     """The options, with the `[model]` of the run that this one starts from. Choosing another is an error.
 
     The new run's spec is then resolved for its own data, so its input features may be others than the parent's.
@@ -21,10 +22,18 @@ def with_parents_network(options: Options, parent: RunManifest, parent_name: str
     if changes := differences(options.model.model_dump(exclude=_REGULARISATION), network):
         raise DcoError(f"The run {parent_name} has {'; '.join(changes)}. A run that starts from it keeps its network.")
     regularisation = options.model.model_dump(include=_REGULARISATION)
+    # The weights have learned a skewed target's field, and any other's change.
+    chosen = by_channel(options.channels, data)
+    inherited = {
+        one.name: chosen.get(one.name, ChannelOptions()).model_copy(update={"transform": one.transform})
+        for one in parent.spec.task.channels
+        if one.name in data.changing_names and chosen.get(one.name, ChannelOptions()).transform is None
+    }
+    channels = chosen | inherited
     training = options.training
     if training.mse_share is None and parent.spec.is_ensemble:  # it has a spread, which the MSE would wear away
         training = training.model_copy(update={"mse_share": 0})
-    return Options(model=ModelOptions(**network, **regularisation), training=training)
+    return Options(model=ModelOptions(**network, **regularisation), training=training, channels=channels)
 
 
 def copy_weights(model: Forecaster, parent: Forecaster, parent_name: str) -> None:

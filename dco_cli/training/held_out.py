@@ -1,4 +1,4 @@
-"""Forecasts of the validation period, which no gradient has seen, beside what came true."""
+"""A model's forecasts of some samples, as a rule those of the validation period, beside what came true."""
 
 from collections.abc import Iterator, Sequence
 from datetime import timedelta
@@ -22,7 +22,7 @@ class Verified(NamedTuple):
 
     lead: timedelta
     forecasts: np.ndarray  # (time, member, target, point)
-    truth: np.ndarray  # (time, target, point)
+    truth: np.ndarray  # (time, target, point), with NaN where it is missing
     initial: State  # (time, ...)
 
 
@@ -70,7 +70,7 @@ class HeldOut:
             batch = samples.batch(first, model.device)
             forecasts = self._predictor(batch.previous, batch.current, list(reached), self._points, members).numpy()
 
-            read = samples.true_targets if self._on_truth else samples.coarse_targets
+            read = samples.true_targets if self._on_truth else samples.state_targets
             for index, (lead, windows) in enumerate(reached.items()):
                 rows = np.searchsorted(first.current, windows.current).tolist()
                 truth = read(windows.targets).reshape(len(rows), -1, self.grid.size)

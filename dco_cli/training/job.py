@@ -27,6 +27,7 @@ from dco_cli.training.calibration import calibrate
 from dco_cli.training.checkpoints import CHECKPOINT, TrainingState, checkpoint_bytes
 from dco_cli.training.damping import fit_damping
 from dco_cli.training.distributed import Processes
+from dco_cli.training.dry_share import calibrate_dry_share
 from dco_cli.training.finetune import copy_weights
 from dco_cli.training.history import open_logs
 from dco_cli.training.loop import TrainingLoop
@@ -197,6 +198,8 @@ def _fit_on_validation(state: TrainingState, training: Samples, validation: Samp
         if model.noise:
             log.info("Calibrating the spread on the validation period.")
             calibrate(model, model.noise, validation, passes)
+        if model.noise and any(model.task.channel(name).transform == "skewed" for name in model.task.main_targets):
+            calibrate_dry_share(model, [training, validation], passes // 2)
         if model.damping:
             fit_damping(model, model.damping, training, validation, passes)
     state.keep_as_best()

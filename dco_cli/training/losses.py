@@ -10,7 +10,6 @@ from torch import Tensor
 from dco_cli.geometry.grid import Grid
 from dco_cli.spec import Task
 
-_MAIN_TARGET_WEIGHT = 4  # against 1 for a channel that is predicted only so that the rollout can go on
 _SPECTRUM_WEIGHT = 0.1
 # In squared scales. Fainter waves do not matter, and the gradient of their logarithm would swamp the rest.
 _LEAST_POWER = 1e-5
@@ -18,8 +17,15 @@ _LEAST_POWER = 1e-5
 
 def target_weights(task: Task) -> Tensor:
     """(target,): each target's share of the loss."""
-    weights = torch.tensor([_MAIN_TARGET_WEIGHT if name in task.main_targets else 1 for name in task.target_names])
+    weights = torch.tensor([target.loss_weight for target in task.targets])
     return weights / weights.sum()
+
+
+def without_missing(truth: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
+    """The truth with 0 for NaN, and (sample, target, point) weights that leave those out and have a mean of 1."""
+    is_missing = truth.isnan()
+    weights = torch.where(is_missing, 0, weights)
+    return torch.where(is_missing, 0, truth), weights / weights.mean(2, keepdim=True).clamp(min=1e-12)
 
 
 def weighted_mse(predictions: Tensor, truth: Tensor, weights: Tensor, scale: Tensor) -> Tensor:
@@ -30,7 +36,7 @@ def weighted_mse(predictions: Tensor, truth: Tensor, weights: Tensor, scale: Ten
 
 def fair_crps(predictions: Tensor, truth: Tensor, weights: Tensor, scale: Tensor) -> Tensor:
     """The latitude-weighted fair CRPS. It is least where the members are drawn as the truth is."""
-    return (_pair_crps((predictions - truth) / scale) * weights).mean((0, 2))
+    return _pair_crps((predictions - truth) / scale * weights).mean((0, 2))
 
 
 def spectral_crps(predictions: Tensor, truth: Tensor, weights: Tensor, scale: Tensor, grid: Grid) -> Tensor:

@@ -10,7 +10,7 @@ from dco_cli.models.batch import Batch, Targets
 from dco_cli.models.forecaster import Forecaster
 from dco_cli.models.query_points import QueryPoints
 from dco_cli.models.rollout import rollout
-from dco_cli.training.losses import fair_crps, spectral_crps, target_weights, weighted_mse
+from dco_cli.training.losses import fair_crps, spectral_crps, target_weights, weighted_mse, without_missing
 
 _FINE_QUERIES = 2  # of a finer truth, in each step, for each of the grid's points
 
@@ -30,9 +30,10 @@ class Objective(nn.Module):
             are pairs of members. It is a tensor, so that one CUDA graph serves both.
     """
 
-    def __init__(self, model: Forecaster, truth_grid: Grid) -> None:
+    def __init__(self, model: Forecaster, truth_grid: Grid, has_missing: bool) -> None:
+        """`has_missing` says whether the targets may hold NaN."""
         super().__init__()
-        self.model = model
+        self.model, self._has_missing = model, has_missing
         self.is_probabilistic = torch.zeros((), device=model.device)
         self._target_weights = target_weights(model.task).to(model.device)
         self._queries = model.queries(*truth_grid.points())
@@ -62,7 +63,9 @@ class Objective(nn.Module):
             by_target = torch.cat([by_target, self._losses(state, batch.state_targets, scale)[count:]])
         if model.noise:
             truth, weights = batch.state_targets or targets
-            spectral = spectral_crps(state, truth[:, 0], weights, scale, model.task.grid)
+            spectral = spectral_crps(
+                model.fill_targets(state), model.fill_targets(truth[:, 0]), weights, scale, model.task.grid
+            )
             by_target = by_target + self.is_probabilistic * spectral
         return Learned(by_target @ self._target_weights, state.detach())
 
@@ -72,6 +75,9 @@ class Objective(nn.Module):
         return self.is_probabilistic * torch.randn(samples, *self.model.noise.shape, device=self.model.device)
 
     def _losses(self, predictions: Tensor, targets: Targets, scale: Tensor) -> Tensor:
-        arguments = predictions, targets.values[:, 0], targets.weights, scale
+        truth, weights = targets.values[:, 0], targets.weights
+        if self._has_missing:
+            truth, weights = without_missing(truth, weights)
+        arguments = predictions, truth, weights, scale
         mse = weighted_mse(*arguments)
         return mse.lerp(fair_crps(*arguments), self.is_probabilistic) if self.model.noise else mse

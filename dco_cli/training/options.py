@@ -49,6 +49,7 @@ def with_command_options(
     return Options(
         model=options.model.model_copy(update=command.model.model_dump(exclude_none=True)),
         training=training.model_copy(update=command.training.model_dump(exclude_none=True)),
+        channels=options.channels,
     )
 
 

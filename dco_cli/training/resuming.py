@@ -2,10 +2,11 @@
 
 from pathlib import Path
 
-from dco_cli.config import Options
+from dco_cli.config import ChannelOptions, Options
 from dco_cli.errors import DcoError, listing
 from dco_cli.storage.manifests import RunManifest
 from dco_cli.storage.workspace import MANIFEST, Location, Workspace
+from dco_cli.training.channels import by_channel
 from dco_cli.training.goal import Request
 from dco_cli.training.options import differences
 
@@ -34,6 +35,9 @@ def require_unchanged(
     """Refuse to resume a run with other settings than it was started with."""
     changes = differences(options.model.model_dump(), run.config.model.model_dump())
     changes += differences(options.training.model_dump(), run.config.training.model_dump())
+    for channel, chosen in by_channel(options.channels, run.data).items():
+        stored = run.config.channels.get(channel, ChannelOptions()).model_dump()
+        changes += [f"{change} for {channel}" for change in differences(chosen.model_dump(), stored)]
     changes += request.differences(run.spec)
     if truth and not run.truth:
         changes.append("no --truth")

@@ -15,6 +15,7 @@ from dco_cli.data.windows import Windows, find_windows, spread
 from dco_cli.emd.cache import open_cache
 from dco_cli.evaluation.sums import area_weights
 from dco_cli.geometry.blocks import block_length, blocks
+from dco_cli.geometry.masks import filled
 from dco_cli.models.batch import Batch, State, Targets
 
 _GPU_SHARE = 0.6  # of a GPU's free memory; the rest is for the model
@@ -75,15 +76,22 @@ class Samples:
         return len(self.windows)
 
     def states(self, positions: np.ndarray) -> np.ndarray:
-        """Every changing channel at these positions in time: (*positions.shape, channel, row, column)."""
-        return self._states.read(positions)
+        """Every changing channel at these positions in time: (*positions.shape, channel, row, column).
+
+        Masked points are filled.
+        """
+        return filled(self._states.read(positions), self.data.manifest.masks_of(self.data.manifest.changing_names))
 
     def coarse_targets(self, positions: np.ndarray) -> np.ndarray:
         """The target channels alone, on the data's grid."""
         return self.states(positions)[..., self._target_columns, :, :]
 
+    def state_targets(self, positions: np.ndarray) -> np.ndarray:
+        """The same, with NaN where they are masked."""
+        return self._states.read(positions)[..., self._target_columns, :, :]
+
     def true_targets(self, positions: np.ndarray) -> np.ndarray:
-        """The `truth_targets`, on the truth's grid."""
+        """The `truth_targets`, on the truth's grid, with NaN where they are missing."""
         return self._truth_states.read(self._truth_positions[positions])[..., self._truth_columns, :, :]
 
     def _read(self, input_positions: np.ndarray, target_positions: np.ndarray) -> _Tensors:
@@ -94,7 +102,7 @@ class Samples:
             imfs = np.empty((*fields.shape[:-2], 0, *fields.shape[-2:]), np.float16)
         coarse = np.empty((len(target_positions), 0, *self.data.grid.shape), np.float32)
         if self._has_state_targets:
-            coarse = self.coarse_targets(target_positions)
+            coarse = self.state_targets(target_positions)
         return _Tensors(*map(torch.from_numpy, (fields, imfs, self.true_targets(target_positions), coarse)))
 
     def keep_on(self, device: torch.device) -> bool:

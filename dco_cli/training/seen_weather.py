@@ -30,7 +30,7 @@ def _value_range(data: DataSet, name: str, sampled: list[slice]) -> ValueRange:
     extremes, area_means, mean_squares = [], [], []
     point_sums = np.zeros(grid.shape)
     for block in sampled:
-        fields = data.read([name], block)[:, 0]
+        fields = data.read_filled([name], block)[:, 0]
         extremes += [fields.min(), fields.max()]
         area_means += steady_mean(grid, fields).tolist()
         fields -= mean

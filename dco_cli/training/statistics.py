@@ -1,6 +1,6 @@
 """A new model's statistics: normalisation, static fields, diurnal cycle and downscaling, from the training period."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from datetime import timedelta
 
 import numpy as np
@@ -11,11 +11,12 @@ from dco_cli.data.dataset import DataSet
 from dco_cli.data.windows import find_windows, spread
 from dco_cli.geometry.blocks import block_length, blocks
 from dco_cli.geometry.grid import Grid
+from dco_cli.geometry.masks import filled
 from dco_cli.geometry.regrid import regrid
 from dco_cli.geometry.stencil import CUBIC
-from dco_cli.models.diurnal import cycle_sums, cycle_terms, cycle_values, solve_cycle
+from dco_cli.models.diurnal import SEASON_TERMS, cycle_sums, cycle_terms, cycle_values, season_terms, solve_cycle
 from dco_cli.models.downscaling import Downscaling
-from dco_cli.models.features import DiurnalCycle, MeanHighPass, StaticFields, high_pass
+from dco_cli.models.features import DiurnalCycle, MeanHighPass, SeasonalCycle, StaticFields, high_pass
 from dco_cli.models.forecaster import Forecaster
 from dco_cli.models.halo import Halo
 from dco_cli.models.queries import grid_xyz
@@ -24,6 +25,8 @@ from dco_cli.training.samples import Samples
 _SCALE_WINDOWS, _LEAST_SCALE_WINDOWS = 256, 32  # of all leads together, and of each
 _LEAST_RELATIVE_SCALE = 1e-5  # a part of a field that is smaller than this is rounding, and takes the field's scale
 _MOST_PAIRS = 1024
+_MOST_SEASON_TIMES = 4096
+_LEAST_SEASON_SHARE = 0.01  # of a field's standard deviation, for the scales of its climatology and its anomaly
 _FOLDS = 8
 _WORKING_COPIES = 8  # of a block of fields, that the sums here take
 
@@ -34,13 +37,64 @@ def fit_statistics(model: Forecaster, samples: Samples) -> None:
     _fit_normalisation(model, samples)
     for feature in model.features.values():
         if isinstance(feature, StaticFields):
-            feature.fields[:] = _standardised(samples.data.read(model.task.names("static")))
+            feature.fields[:] = _standardised(samples.data.read_filled(model.task.names("static")))
         elif isinstance(feature, DiurnalCycle):
             _fit_diurnal_cycle(feature, samples, max(model.task.leads) + model.task.step)
         elif isinstance(feature, MeanHighPass):
             _fit_mean_high_pass(feature, samples, model.normalisation.high_pass_scale)
+        elif isinstance(feature, SeasonalCycle):
+            _fit_seasonal_cycle(feature, samples)
     if model.downscaling:
         _fit_downscaling(model.downscaling, samples)
+        is_skewed = model.target_skewness.is_skewed[:, 0]  # an offset would wet its dry days
+        model.downscaling.offsets[:, is_skewed] = 0
+        model.downscaling.lapse_rates[is_skewed] = 0
+
+
+def fit_seasons(
+    samples: Samples, device: torch.device, has_whole_year: bool, less: Callable[[Tensor], Tensor] | None = None
+) -> Tensor:
+    """(term, target, row, column): least squares of the annual harmonics or, on a part of the year, of the mean alone.
+
+    `less` gives what to take off the fields at some times first.
+    """
+    data, terms = samples.data, SEASON_TERMS if has_whole_year else 1
+    positions = spread(np.arange(data.period("train").stop), _MOST_SEASON_TIMES)
+    time_s = torch.from_numpy(samples.time_s[positions]).to(device)
+    solution = torch.linalg.pinv(season_terms(time_s)[:, :terms].double()).float()
+    coefficients = torch.zeros(SEASON_TERMS, len(data.manifest.targets), *data.grid.shape, device=device)
+    for block in blocks(len(positions), block_length(_WORKING_COPIES * len(data.manifest.changing), data.grid)):
+        fields = torch.from_numpy(samples.coarse_targets(positions[block])).to(device)
+        coefficients[:terms] += torch.tensordot(solution[:, block], fields - less(time_s[block]) if less else fields, 1)
+    return coefficients
+
+
+def _fit_seasonal_cycle(feature: SeasonalCycle, samples: Samples) -> None:
+    data = samples.data
+    feature.coefficients[:] = fit_seasons(samples, feature.coefficients.device, has_whole_year=True)
+    positions = spread(np.arange(data.period("train").stop), _SCALE_WINDOWS)
+    moments = [data.manifest.moments[name] for name in data.manifest.targets]
+    mean, std = torch.tensor([[moment.mean, moment.scale] for moment in moments]).T[..., None, None]
+    mean_squares = torch.zeros(2, len(moments))  # in units of the variance
+    for time_s, fields in _read(samples, positions):
+        climate = torch.tensordot(season_terms(time_s), feature.coefficients, 1)
+        parts = (
+            torch.stack([climate - mean, fields[:, data.manifest.columns(data.manifest.targets)] - climate], 1) / std
+        )
+        mean_squares += (parts.square() * _weights(data, data.manifest.targets)).mean((3, 4)).sum(0) / len(positions)
+    feature.means[:] = mean
+    feature.scales[:], feature.anomaly_scales[:] = (
+        mean_squares.sqrt().clamp(min=_LEAST_SEASON_SHARE)[..., None, None] * std
+    )
+
+
+def _weights(data: DataSet, names: list[str]) -> Tensor:
+    """(channel, row, column or 1): each point's area, with a mean of 1. A masked point has none."""
+    weights = torch.tensor(data.grid.row_weights(), dtype=torch.float32)[:, None]
+    if not data.manifest.masks:
+        return weights
+    weights = weights * torch.from_numpy(data.is_valid(names))
+    return weights / weights.mean((1, 2), keepdim=True)
 
 
 def _fit_normalisation(model: Forecaster, samples: Samples) -> None:
@@ -67,13 +121,13 @@ def _fit_normalisation(model: Forecaster, samples: Samples) -> None:
 def _typical_sizes(samples: Samples, positions: np.ndarray, scale: Tensor) -> Tensor:
     """(3, channel): the area-weighted root mean square of the tendency, the high pass, and the change over the lead."""
     grid = samples.data.grid
-    halo, row_weights = Halo(grid, 1), torch.tensor(grid.row_weights(), dtype=torch.float32)[:, None]
+    halo, weights = Halo(grid, 1), _weights(samples.data, samples.data.manifest.changing_names)
     mean_squares = []
     for _, fields in _read(samples, positions):
         previous, current, target = fields.unbind(1)
         parts = torch.stack([current - previous, high_pass(current, halo), target - current], 1)
         scaled = parts / scale[:, None, None]  # before squaring, as float32 cannot square 1e-23
-        mean_squares.append((scaled.square() * row_weights).mean((3, 4)))
+        mean_squares.append((scaled.square() * weights).mean((3, 4)))
     typical = torch.cat(mean_squares).mean(0).sqrt() * scale
     return torch.where(typical > _LEAST_RELATIVE_SCALE * scale, typical, scale)
 
@@ -110,7 +164,7 @@ def _fit_mean_high_pass(feature: MeanHighPass, samples: Samples, high_pass_scale
 def _fit_downscaling(downscaling: Downscaling, samples: Samples) -> None:
     coarse, fine, static_names = samples.data.grid, samples.truth.grid, downscaling.spec.static
     if static_names:
-        static = samples.truth.read(static_names)
+        static = samples.truth.read_filled(static_names)
         # What the fine fields add to the coarse grid's view of them: a valley, an island.
         added = static - regrid(regrid(static, fine, coarse), coarse, fine, CUBIC)
         downscaling.static[:] = _standardised(np.concatenate([static, added]))
@@ -132,14 +186,18 @@ def _fit_offsets(downscaling: Downscaling, samples: Samples, pairs: np.ndarray) 
     coarse, fine = samples.data.grid, samples.truth.grid
     xyz, count = grid_xyz(fine), len(samples.truth_targets)
     offsets = downscaling.offsets[:, :count]  # any other target has none
-    sums, mean_departure, mean_terms = (torch.zeros(()) for _ in range(3))
+    masks = samples.truth.manifest.masks_of(samples.truth_targets)
+    sums, mean_departure, mean_terms, whole_pairs = (torch.zeros(()) for _ in range(4))
     for block in blocks(len(pairs), block_length(_WORKING_COPIES * count, fine)):
         time_s = torch.from_numpy(samples.time_s[pairs[block]])
         interpolated = regrid(samples.coarse_targets(pairs[block])[:, :, :count], coarse, fine, CUBIC)
-        departures = torch.from_numpy(samples.true_targets(pairs[block]) - interpolated)
+        departures = torch.from_numpy(filled(samples.true_targets(pairs[block]) - interpolated, masks))
+        is_whole = ~departures.isnan().any(1, keepdim=True)  # a pair with a hole at a point says nothing of it
+        departures, whole_pairs = torch.where(is_whole, departures, 0), whole_pairs + is_whole[:, 0].sum(0)
         sums = sums + cycle_sums(time_s, departures.flatten(3), xyz)
         mean_departure = mean_departure + departures[:, 1].sum(0) / len(pairs)
         mean_terms = mean_terms + cycle_terms(time_s[:, 1], xyz).sum(0) / len(pairs)
+    mean_departure = mean_departure * (len(pairs) / whole_pairs.clamp(min=1))
     cycle = solve_cycle(sums, len(pairs))
     offsets[0] = mean_departure - cycle_values(mean_terms, cycle).view_as(mean_departure)
     offsets[1:] = cycle.view_as(offsets[1:])

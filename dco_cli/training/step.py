@@ -34,7 +34,8 @@ class TrainingStep:
 
         is_augmented = config.model.mirror or config.training.reversal > 0
         self._flip = torch.zeros(1, dtype=torch.long, device=device) if is_augmented else None
-        objective = Objective(state.model, (run.truth or run.data).grid)
+        truth = run.truth or run.data
+        objective = Objective(state.model, truth.grid, bool(run.data.masks or truth.masks or truth.with_holes))
         self._is_probabilistic = objective.is_probabilistic
         self._objective = _data_parallel(objective) if processes.is_distributed else objective
         if device.type == "cuda" and launch == "compiled":

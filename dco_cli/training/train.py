@@ -9,7 +9,7 @@ from dco_cli.config import Options
 from dco_cli.data.dataset import DataSet
 from dco_cli.data.truth import TruthSource
 from dco_cli.data.windows import Windows
-from dco_cli.errors import DcoError
+from dco_cli.errors import DcoError, listing
 from dco_cli.extras import require_extra
 from dco_cli.models.parameters import count_parameters
 from dco_cli.progress import log
@@ -159,8 +159,13 @@ def new_manifest(
     init_periods = []
     if parent:
         earlier = RunManifest.load(parent)
-        options = with_parents_network(options, earlier, parent.name)
+        options = with_parents_network(options, data.manifest, earlier, parent.name)
         init_periods = [*earlier.init_periods, (earlier.data.start, earlier.data.test_from)]
+    if holed := data.manifest.with_holes:
+        raise DcoError(
+            f"'{data.name}' has missing values that come and go in {listing(holed)}, and so can only be a --truth. "
+            "To train on it, prepare it with --drop-nan."
+        )
     goal = request.goal_on(data)
     seen = data.seen_as(goal.step, goal.targets)
     training, validation = ([seen.windows(split, lead) for lead in goal.leads] for split in ("train", "val"))
@@ -170,7 +175,7 @@ def new_manifest(
     truth_manifest = truth.manifest if truth else None
     config = resolve_config(options, data, len(training[0]), truth is not None, processes, goal)
     weather = training_weather(data)
-    spec = resolve_spec(config.model, seen.manifest, truth_manifest, goal, weather.ranges)
+    spec = resolve_spec(config, seen.manifest, truth_manifest, goal, weather.ranges)
     return RunManifest(
         data_name=data.name,
         data=seen.manifest,

@@ -89,7 +89,9 @@ class Validator:
         return Sums.of_members(forecasts[:, :, self._targets], truth[:, self._targets], weights)
 
     def _losses(self, sums: Sums, lead: timedelta) -> np.ndarray:
-        """(forecast, target)"""
+        """(forecast, target), each by its loss weight."""
         lead_s = torch.tensor(lead.total_seconds(), device=self._model.device)
         scale = self._model.normalisation.output_scale(lead_s)[self._targets, 0].cpu().double().numpy()
-        return sums.crps / sums.weight / scale if self._model.spec.is_ensemble else sums.mse_by_forecast / scale**2
+        losses = sums.crps_by_forecast / scale if self._model.spec.is_ensemble else sums.mse_by_forecast / scale**2
+        weights = np.array([target.loss_weight for target in self._model.task.targets[self._targets]])
+        return losses * (weights / weights.mean())

@@ -211,9 +211,8 @@ def test_a_real_grib_of_members_and_steps_is_a_series_of_valid_times(real_data):
     np.testing.assert_array_equal(read(path, ["t500"], member=1)[:, 0], raw.values.reshape(4, 42, 73)[:, ::-1])
 
 
-def test_a_real_cut_grib_and_a_curvilinear_grid_are_refused(real_data):
+def test_a_real_cut_grib_is_refused_and_a_curvilinear_grid_is_read(real_data):
     Path("cut.grib").write_bytes((real_data / "era5/t2m_2019-03_uk.grib").read_bytes()[:50_000])
     with pytest.raises(DcoError, match=r"cut\.grib.* cut short"):
         read("cut.grib", ["t2m"])
-    with pytest.raises(DcoError, match="curvilinear"):
-        channels(real_data / "formats/era5_ncar_rda_names_curvilinear.nc")
+    assert "t2m" in channels(real_data / "formats/era5_ncar_rda_names_curvilinear.nc")

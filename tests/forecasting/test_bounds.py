@@ -6,6 +6,7 @@ import xarray as xr
 
 import dco_cli
 from dco_cli.geometry.grid import Grid
+from tests.conftest import SMALL
 from tests.training.helpers import train
 from tests.weather import GLOBE, wave, weather
 
@@ -35,7 +36,10 @@ def fields(grid=GLOBE, periods=60):
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):
     folder = tmp_path_factory.mktemp("bounds")
-    return train(dco_cli.prepare(fields(), scale="native", workdir=folder), steps=40, workdir=folder)
+    config = SMALL | {
+        "channels": {name: {"transform": "none"} for name in BOUNDED}
+    }  # so that only the bounds hold them
+    return train(dco_cli.prepare(fields(), scale="native", workdir=folder), steps=40, config=config, workdir=folder)
 
 
 @pytest.mark.parametrize("source", [GLOBE, Grid.regular(7.5)], ids=["plain", "with detail"])

@@ -14,6 +14,7 @@ from dco_cli import DcoError
 from dco_cli.geometry.grid import Grid
 from dco_cli.runs import Run
 from tests.forms import FORMS
+from tests.training.helpers import train
 from tests.weather import GLOBE, REGION, weather
 
 INPUT = weather(periods=5, start="2020-04-01")
@@ -98,7 +99,7 @@ def test_one_message_lists_everything_that_is_missing(forecast):
         ({"files": "absent.nc"}, "no file"),
         ({"time": "2030-01-01"}, "Complete times run"),
         ({"time": "soon"}, "not a date"),
-        ({"lead": "9h"}, "forecasts 12h ahead"),
+        ({"lead": "15h"}, "forecasts 12h ahead"),
         ({"grid": "0.001deg"}, "limit"),
         ({"grid": "1deg", "points": POINTS}, "only one"),
         ({"run": "absent"}, "is not in"),
@@ -161,6 +162,16 @@ def test_a_cf_checker_accepts_the_file(forecast, options):
     CheckSuite.load_all_available_checkers()
     passed, crashed = ComplianceChecker.run_checker("out.nc", ["cf:1.8"], 0, "normal", output_filename="report.txt")
     assert passed and not crashed, Path("report.txt").read_text()
+
+
+@pytest.mark.skipif(not shutil.which("cdo"), reason="needs cdo")
+def test_a_height_suits_both_the_cf_checker_and_cdo():
+    dco_cli.prepare(fields := weather().rename(t850="t2m"), scale="native")
+    dco_cli.forecast(fields, run=train(steps=1), lead="6h,12h", output="out.nc")
+    assert xr.load_dataset("out.nc").height_2m.item() == 2
+    CheckSuite.load_all_available_checkers()
+    assert ComplianceChecker.run_checker("out.nc", ["cf:1.8"], 0, "normal", output_filename="report.txt")[0]
+    assert subprocess.check_output(["cdo", "-s", "showlevel", "-selname,t2m", "out.nc"]).split() == [b"6", b"12"]
 
 
 @pytest.mark.skipif(not shutil.which("cdo") or not shutil.which("ncdump"), reason="needs cdo and ncdump")

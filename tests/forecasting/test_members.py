@@ -84,10 +84,12 @@ def test_files_written_a_member_at_once_hold_what_memory_does(model, small_block
     xr.testing.assert_allclose(
         xr.load_dataset(model.forecast(INPUT, points=POINTS, output="p.nc", **options)), at_points
     )
-    table = pd.read_csv(model.forecast(INPUT, points=POINTS, output="p.csv", **options)).drop(columns="caveat", errors="ignore")
+    table = pd.read_csv(model.forecast(INPUT, points=POINTS, output="p.csv", **options)).drop(
+        columns="caveat", errors="ignore"
+    )
     extra = [dim for dim in ("number", "quantile") if dim in at_points.dims]
     assert list(table) == [
-        *"name latitude longitude time lead_hours valid_time interpolated".split(),
+        *["name", "latitude", "longitude", "time", "lead_hours", "valid_time", "interpolated"],
         *extra,
         "ws10",
         "u10",

@@ -49,9 +49,14 @@ def with_the_fixes(released):
     return fixed.assign(winds)
 
 
+def without_levels(forecast):
+    return forecast.drop_vars([name for name in forecast.coords if name.startswith(("pressure_", "height_"))])
+
+
 def assert_gives_its_forecast(run, tolerance=1e-4):
     """`tolerance` is a share of each field's standard deviation."""
     forecast = dco_cli.forecast(run / "input.nc", run=run, device="cpu", **OPTIONS[run.name])
+    forecast = without_levels(forecast)
     released = xr.load_dataset(GOLDEN / f"forecasts/{run.name}.nc", decode_timedelta=True)
     assert list(forecast.data_vars) == list(released.data_vars)
     if "q" in forecast:  # a vorticity, which was held at zero as if it were a humidity
@@ -71,7 +76,7 @@ def test_a_stored_data_set_holds_its_weather_and_can_be_trained_on(waves):
 def test_a_stored_run_gives_the_forecast_and_the_scores_that_it_gave(waves):
     run = Run.find()
     xr.testing.assert_allclose(
-        dco_cli.forecast(run.path / "input.nc", grid="15deg", device="cpu"),
+        without_levels(dco_cli.forecast(run.path / "input.nc", grid="15deg", device="cpu")),
         xr.load_dataset(waves / "forecast.nc"),
         rtol=1e-5,
     )
@@ -109,7 +114,7 @@ def test_a_stored_run_is_migrated_as_it_is_loaded_and_its_files_stay_as_they_are
 def test_a_migrated_spec_is_the_one_that_the_same_config_resolves_to(name):
     run = RunManifest.load(GOLDEN / "work/runs" / name)
     goal = Goal(run.data.step, run.leads, run.data.targets, run.data.targets, rollout=None, is_ensemble=False)
-    resolved = resolve_spec(run.config.model, run.data, run.truth, goal, {})
+    resolved = resolve_spec(run.config, run.data, run.truth, goal, {})
     assert resolved.feature_groups == run.spec.feature_groups
     parsed = operator_class(run.spec.operator.name).parse_config(run.spec.operator.arguments)
     assert parsed.model_dump(mode="json") == run.spec.operator.arguments

@@ -79,7 +79,9 @@ def test_a_step_never_waits_for_the_gpu(monkeypatch, options):
             torch.cuda.set_sync_debug_mode("default")
 
     monkeypatch.setattr(TrainingStep, "_learn", strictly)
-    assert Run(train(device="cuda", config=SMALL | {"training": {"launch": "eager"}}, **options)).manifest.steps_done == 20
+    assert (
+        Run(train(device="cuda", config=SMALL | {"training": {"launch": "eager"}}, **options)).manifest.steps_done == 20
+    )
 
 
 @pytest.mark.parametrize("devices", [("cuda", "cpu"), ("cpu", "cuda")])

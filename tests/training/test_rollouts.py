@@ -1,5 +1,6 @@
 """Learning from rollouts: what is predicted, what each step goes on from, and how the run ends."""
 
+import itertools
 from datetime import timedelta
 from pathlib import Path
 
@@ -49,7 +50,7 @@ def test_a_step_starts_from_the_forecast_of_the_last_step_that_ran_forwards(monk
     train(rollout="1d", ensemble=ensemble, steps=30, config=SMALL | {"training": {"mse_share": 0}})
     forwards = [step for step in steps if (step[0].current.time_s > step[0].previous.time_s).all()]
     assert len(forwards) < len(steps) and max(batch.elapsed_s.max() for batch, _ in forwards) == 18 * 3600
-    for (before, learned), (batch, _) in zip(forwards, forwards[1:], strict=False):  # noqa: RUF007
+    for (before, learned), (batch, _) in itertools.pairwise(forwards):
         goes_on = batch.elapsed_s > 0
         assert torch.equal(batch.current.fields[goes_on].flatten(), learned.state[goes_on].flatten())
         assert torch.equal(batch.previous.fields[goes_on], before.current.fields[goes_on])

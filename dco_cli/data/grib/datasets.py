@@ -11,10 +11,16 @@ import xarray as xr
 from xarray.backends import BackendArray
 from xarray.core import indexing  # as xarray's guide to writing a backend prescribes
 
-from dco_cli.data.grib.geometry import RegularGrid, UnreadableGrid
+from dco_cli.bounds import is_precipitation
+from dco_cli.data.grib.geometry import MAPPING, OtherGrid, ReadableGrid, UnreadableGrid
 from dco_cli.data.grib.messages import UNKNOWN, Address, Message, open_messages, read_headers, read_values
 from dco_cli.data.grib.naming import Variable, grouped, variables
+from dco_cli.data.grib.totals import step_totals
+from dco_cli.data.store import FORECAST_MARK
+from dco_cli.data.winds import ALONG_GRID
 from dco_cli.errors import DcoError, listing
+from dco_cli.times import format_duration
+from dco_cli.variables import PERIOD, Channel
 
 _LEVEL_UNITS = {
     "isobaricInhPa": "hPa",
@@ -50,19 +56,19 @@ class _Table:
 
     variable: Variable
     messages: list[Message]
-    by_grid: dict[RegularGrid, list[Message]]
+    by_grid: dict[ReadableGrid, list[Message]]
     members: list[int | None]
     levels: list[float]
 
 
 def _tables(variable: Variable) -> Iterator[_Table]:
     def key(message: Message) -> Hashable:
-        shape = tuple(message.geometry.sizes.values()) if isinstance(message.geometry, RegularGrid) else None
+        shape = tuple(message.geometry.sizes.values()) if isinstance(message.geometry, ReadableGrid) else None
         return message.source, shape, message.initial_time is None
 
     for messages in grouped(variable.messages, key).values():
         grids = grouped(messages, lambda message: message.geometry)
-        by_grid = {grid: own for grid, own in grids.items() if isinstance(grid, RegularGrid)}
+        by_grid = {grid: own for grid, own in grids.items() if isinstance(grid, ReadableGrid)}
         is_on_pressures = messages[0].level_type.startswith("isobaricIn")
         levels = {message.level for message in messages}
         if len(levels) == 1 and not is_on_pressures:
@@ -114,18 +120,25 @@ def _axes(table: _Table) -> Hashable:
         first.level_type,
         tuple(table.levels),
         (first.source.edition, first.source.institution, first.source.sub_centre),
-        tuple(np.round(values, 9).tobytes() for _, values in grid.coords.values()),
+        grid if isinstance(grid, OtherGrid) else tuple(np.round(one, 9).tobytes() for _, one in grid.coords.values()),
         frozenset(message.initial_time for message in table.messages),
         frozenset(message.step for message in table.messages),
     )
 
 
-def _dataset(table: _Table, grid: RegularGrid, path: Path, label: str) -> xr.Dataset:
+def _dataset(table: _Table, grid: ReadableGrid, path: Path, label: str) -> xr.Dataset:
     """The table's messages on one grid, as (number, valid_time, level, ...), with NaN where there is none.
 
     A valid time comes once for each forecast step that leads to it, the shortest first.
     """
     messages, first = table.by_grid[grid], table.messages[0]
+    attrs = _attrs(table, grid)
+    earlier: dict[int, Message] = {}
+    if first.statistic == "accum" and is_precipitation(
+        Channel(table.variable.name, attrs["units"], attrs["long_name"])
+    ):
+        messages, earlier, period = step_totals(messages)
+        attrs |= {PERIOD: format_duration(period)} if period else {}
     records = sorted({(message.valid_time or datetime.min, message.step) for message in messages})
     member_rows, record_rows, level_rows = (
         {value: row for row, value in enumerate(axis)} for axis in (table.members, records, table.levels)
@@ -135,16 +148,18 @@ def _dataset(table: _Table, grid: RegularGrid, path: Path, label: str) -> xr.Dat
         record = (message.valid_time or datetime.min, message.step)
         return member_rows[message.member], record_rows[record], level_rows[message.level]
 
-    addresses = np.full((len(table.members), len(records), len(table.levels), len(Address._fields)), _NO_MESSAGE)
+    addresses = np.full((len(table.members), len(records), len(table.levels), 2, len(Address._fields)), _NO_MESSAGE)
     for index, copies in grouped(messages, cell).items():
         _require_equal(copies, grid, table.variable.name, path, label)
-        addresses[index] = copies[0].address
+        addresses[(*index, 0)] = copies[0].address
+        if copies[0].position in earlier:
+            addresses[(*index, 1)] = earlier[copies[0].position].address
 
     level_dim = "level" if first.level_type == UNKNOWN else first.level_type
     array = xr.Variable(
         ("number", "valid_time", level_dim, *grid.sizes),
         indexing.LazilyIndexedArray(_LazyValues(path, addresses, grid)),
-        _attrs(table),
+        attrs,
         {"packing_step": max(message.packing_step for message in messages)},
     )
     coords: dict[str, Any] = {
@@ -159,12 +174,16 @@ def _dataset(table: _Table, grid: RegularGrid, path: Path, label: str) -> xr.Dat
         coords["valid_time"] = np.array([time for time, _ in records], "datetime64[s]")
     elif len(records) == 1:
         array = array.isel(valid_time=0)
-    return xr.Dataset({table.variable.name: array}, coords, {"institution": first.source.institution})
+    mark = {FORECAST_MARK: ""} if first.source.is_own else {}
+    return xr.Dataset({table.variable.name: array}, coords, {"institution": first.source.institution} | mark)
 
 
-def _attrs(table: _Table) -> dict[str, str]:
+def _attrs(table: _Table, grid: ReadableGrid) -> dict[str, Any]:
     parameter, level_type = table.messages[0].parameter, table.messages[0].level_type
-    attrs = {"long_name": parameter.long_name, "units": parameter.units}
+    attrs: dict[str, Any] = {"long_name": parameter.long_name, "units": parameter.units}
+    if isinstance(grid, OtherGrid):
+        attrs[ALONG_GRID] = int(table.by_grid[grid][0].is_along_grid)
+        attrs |= {"grid_mapping": MAPPING} if MAPPING in grid.coords else {}
     if table.variable.is_plain_quantity and parameter.standard_name != UNKNOWN:
         attrs["standard_name"] = parameter.standard_name
     if level_type != UNKNOWN:
@@ -172,7 +191,7 @@ def _attrs(table: _Table) -> dict[str, str]:
     return attrs
 
 
-def _require_equal(copies: list[Message], grid: RegularGrid, name: str, path: Path, label: str) -> None:
+def _require_equal(copies: list[Message], grid: ReadableGrid, name: str, path: Path, label: str) -> None:
     """Refuse messages that claim to be the same field and are not."""
     first, *others = copies
     for other in others:
@@ -189,28 +208,31 @@ def _require_equal(copies: list[Message], grid: RegularGrid, name: str, path: Pa
 class _LazyValues(BackendArray):
     """Decodes only the messages that an index picks. It holds no open file, so it can be pickled."""
 
-    def __init__(self, path: Path, addresses: np.ndarray, grid: RegularGrid) -> None:
+    def __init__(self, path: Path, addresses: np.ndarray, grid: ReadableGrid) -> None:
         self._path = path
-        self._addresses = addresses  # the last axis holds an `Address`
+        self._addresses = addresses  # the last two axes hold a field's `Address`, and that of any to be taken off it
         self._grid = grid
-        self.shape = (*addresses.shape[:-1], *grid.sizes.values())
+        self.shape = (*addresses.shape[:-2], *grid.sizes.values())
         self.dtype = np.dtype(np.float32)
 
     def __getitem__(self, key: indexing.ExplicitIndexer) -> np.ndarray:
         return indexing.explicit_indexing_adapter(key, self.shape, indexing.IndexingSupport.OUTER, self._read)
 
     def _read(self, key: tuple[Any, ...]) -> np.ndarray:
-        table_dims = self._addresses.ndim - 1
+        table_dims = self._addresses.ndim - 2
         addresses, within_field = _select(self._addresses, key[:table_dims]), key[table_dims:]
         field_shape = _select(np.broadcast_to(np.float32(0), self.shape[table_dims:]), within_field).shape
-        values = np.empty((*addresses.shape[:-1], *field_shape), np.float32)
+        values = np.empty((*addresses.shape[:-2], *field_shape), np.float32)
         with open_messages(self._path) as file:
-            for index in np.ndindex(addresses.shape[:-1]):
-                address = Address(*addresses[index].tolist())
+            for index in np.ndindex(addresses.shape[:-2]):
+                address, earlier = (Address(*numbers) for numbers in addresses[index].tolist())
                 if address.offset == _NO_MESSAGE:
                     values[index] = np.nan
                 else:
                     values[index] = _select(read_values(file, address, self._grid), within_field)
+                if earlier.offset != _NO_MESSAGE:  # packing may round the earlier total above the later
+                    before = _select(read_values(file, earlier, self._grid), within_field)
+                    values[index] = np.maximum(values[index] - before, 0)
         return values
 
 

@@ -4,31 +4,37 @@ Coordinates follow from the grid section's corners, counts and scanning flags. e
 they drift with GRIB 1's rounded increment, and ignore some scanning orders.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from operator import methodcaller
+from typing import Any
 
 import eccodes
 import numpy as np
 
 from dco_cli.data import regridding_advice as advice
+from dco_cli.data.meshes import KIND, geographic
 from dco_cli.geometry.grid import TOLERANCE_DEG
-from dco_cli.sizes import MAX_FILE_POINTS
+from dco_cli.sizes import MAX_FILE_POINTS, MAX_MESH_POINTS
 
 Handle = int  # ecCodes' name for a message that it holds in memory
+MAPPING = "crs"
 
 _REGULAR_TYPES = ("regular_ll", "regular_gg")
-# By ecCodes' `gridType`: the grid's name, and what its owner can do.
+# By ecCodes' `gridType`, the names of the grids whose points ecCodes places.
+_UNSTRUCTURED_TYPES = {"reduced_gg": "reduced Gaussian", "reduced_ll": "reduced", "healpix": "HEALPix"}
+_PROJECTED_TYPES = {
+    "lambert": "Lambert conformal",
+    "polar_stereographic": "polar stereographic",
+    "mercator": "Mercator",
+    "lambert_azimuthal_equal_area": "Lambert azimuthal",
+}
+# And of the others, with what their owner can do.
 _OTHER_TYPES = {
-    "reduced_gg": ("a reduced Gaussian grid", advice.REDUCED_GAUSSIAN),
-    "reduced_ll": ("a reduced latitude-longitude grid", advice.NO_KNOWN_COMMAND),
-    "rotated_ll": ("a rotated-pole grid", advice.ROTATED),
-    "rotated_gg": ("a rotated Gaussian grid", advice.NO_KNOWN_COMMAND),
-    "lambert": ("a Lambert conformal grid", advice.PROJECTED),
-    "polar_stereographic": ("a polar stereographic grid", advice.PROJECTED),
-    "mercator": ("a Mercator grid", advice.NO_KNOWN_COMMAND),
-    "healpix": ("a HEALPix grid", advice.NO_KNOWN_COMMAND),
     "unstructured_grid": ("an unstructured grid, whose coordinates are not in the file", advice.UNSTRUCTURED),
     "sh": ("a spectral grid, of spherical harmonics", advice.SPECTRAL),
 }
+_EAST_THEN_NORTH = 0b0100_0000  # the one scanning mode in which ecCodes places a projection's points rightly
 _STAGGERING_BITS = 0b1111  # of GRIB 2's scanning mode
 # Each corner is rounded, so the distance between two is off by up to a whole unit of rounding.
 _CORNER_ERROR_DEG = 1.001 * TOLERANCE_DEG
@@ -61,6 +67,15 @@ class RegularGrid:
         return lines.T if self.scans_by_column else lines
 
 
+@dataclass(frozen=True, eq=False)
+class OtherGrid:
+    """A grid whose points each have their own latitude and longitude."""
+
+    sizes: dict[str, int]
+    coords: dict[str, Any]  # with the grid's own axes and its CF mapping, `MAPPING`, if it has them
+    arrange: Callable[[np.ndarray], np.ndarray]  # as `RegularGrid`'s
+
+
 @dataclass(frozen=True)
 class UnreadableGrid:
     """A grid that dco cannot use, in the words of the message that refuses it."""
@@ -69,7 +84,8 @@ class UnreadableGrid:
     advice: str
 
 
-Geometry = RegularGrid | UnreadableGrid
+ReadableGrid = RegularGrid | OtherGrid
+Geometry = ReadableGrid | UnreadableGrid
 
 
 class _ContradictionError(Exception):
@@ -79,7 +95,11 @@ class _ContradictionError(Exception):
 def read_geometry(handle: Handle) -> Geometry:
     """The message's grid, or why it cannot be used."""
     grid_type = eccodes.codes_get(handle, "gridType")
-    if grid_type not in _REGULAR_TYPES:
+    if grid_type in _UNSTRUCTURED_TYPES or grid_type in _PROJECTED_TYPES:
+        return _placed_by_eccodes(handle, grid_type)
+    if grid_type == "rotated_ll" and eccodes.codes_get(handle, "angleOfRotationInDegrees"):
+        return UnreadableGrid("a rotated-pole grid that is turned about its pole too", advice.NO_KNOWN_COMMAND)
+    if grid_type not in (*_REGULAR_TYPES, "rotated_ll"):
         return UnreadableGrid(*_OTHER_TYPES.get(grid_type, (f"a grid of type '{grid_type}'", advice.NO_KNOWN_COMMAND)))
     if eccodes.codes_get(handle, "edition") == 2 and eccodes.codes_get(handle, "scanningMode") & _STAGGERING_BITS:
         return UnreadableGrid("a staggered grid", advice.NO_KNOWN_COMMAND)
@@ -93,11 +113,71 @@ def read_geometry(handle: Handle) -> Geometry:
         if (count := eccodes.codes_get_size(handle, "values")) != rows * columns:
             raise _ContradictionError(f"it has {rows} rows and {columns} columns, and {count:,} values")
         latitudes = _gaussian_latitudes if grid_type == "regular_gg" else _even_latitudes
-        return RegularGrid(latitudes(handle, rows), _longitudes(handle, columns, alternates), by_column, alternates)
+        grid = RegularGrid(latitudes(handle, rows), _longitudes(handle, columns, alternates), by_column, alternates)
+        return _rotated(handle, grid) if grid_type == "rotated_ll" else grid
     except _ContradictionError as error:
         return UnreadableGrid(
             f"a grid that contradicts itself: {error}", "Fetch or write the file again, or correct it with `grib_set`."
         )
+
+
+def _rotated(handle: Handle, axes: RegularGrid) -> OtherGrid:
+    """`axes` count from the rotated pole."""
+    pole_lon_deg = eccodes.codes_get(handle, "longitudeOfSouthernPoleInDegrees") % 360 - 180
+    mapping = {
+        "grid_mapping_name": "rotated_latitude_longitude",
+        "grid_north_pole_latitude": -eccodes.codes_get(handle, "latitudeOfSouthernPoleInDegrees"),
+        "grid_north_pole_longitude": pole_lon_deg,
+    }
+    coords = _places(("rlat", "rlon"), *geographic(mapping, axes.lat_deg, axes.lon_deg), "rotated-pole")
+    coords |= {
+        "rlat": ("rlat", axes.lat_deg, {"standard_name": "grid_latitude", "units": "degrees", "axis": "Y"}),
+        "rlon": ("rlon", axes.lon_deg, {"standard_name": "grid_longitude", "units": "degrees", "axis": "X"}),
+        MAPPING: ((), 0, mapping),
+    }
+    return OtherGrid({"rlat": len(axes.lat_deg), "rlon": len(axes.lon_deg)}, coords, axes.arrange)
+
+
+def _placed_by_eccodes(handle: Handle, grid_type: str) -> Geometry:
+    kind = (_UNSTRUCTURED_TYPES | _PROJECTED_TYPES)[grid_type]
+    if (count := eccodes.codes_get_size(handle, "values")) > MAX_MESH_POINTS:
+        return UnreadableGrid(f"a {kind} grid of {count:,} points", f"The limit is {MAX_MESH_POINTS:,}.")
+    if grid_type in _PROJECTED_TYPES and eccodes.codes_get(handle, "scanningMode") != _EAST_THEN_NORTH:
+        return UnreadableGrid(f"a {kind} grid that is not scanned east and then north", advice.NO_KNOWN_COMMAND)
+    sizes = {"point": count}
+    if grid_type in _PROJECTED_TYPES:
+        sizes = {"y": eccodes.codes_get(handle, "Nj"), "x": eccodes.codes_get(handle, "Ni")}
+    arrange = methodcaller("reshape", *sizes.values())
+    try:
+        lat_deg, lon_deg = (arrange(eccodes.codes_get_array(handle, key)) for key in ("latitudes", "longitudes"))
+    except (eccodes.CodesInternalError, ValueError):
+        return UnreadableGrid(f"a {kind} grid that contradicts itself", "Fetch or write the file again.")
+    coords = _places(tuple(sizes), lat_deg, lon_deg, kind)
+    if grid_type in _PROJECTED_TYPES:
+        coords |= _projection(eccodes.codes_get(handle, "projString"), lat_deg, lon_deg)
+    return OtherGrid(sizes, coords, arrange)
+
+
+def _places(dims: tuple[str, ...], lat_deg: np.ndarray, lon_deg: np.ndarray, kind: str) -> dict[str, Any]:
+    return {
+        "latitude": (dims, lat_deg, {"units": "degrees_north", KIND: kind}),
+        "longitude": (dims, lon_deg, {"units": "degrees_east"}),
+    }
+
+
+def _projection(proj_string: str, lat_deg: np.ndarray, lon_deg: np.ndarray) -> dict[str, Any]:
+    """The coordinates x and y of a projected grid's points, and its CF mapping."""
+    import pyproj  # slow to import
+
+    projection = pyproj.Proj(proj_string)
+    x, _ = projection(lon_deg[0], lat_deg[0])
+    _, y = projection(lon_deg[:, 0], lat_deg[:, 0])
+    mapping = {key: value for key, value in projection.crs.to_cf().items() if value != "unknown"}
+    return {
+        "x": ("x", x, {"standard_name": "projection_x_coordinate", "units": "m", "axis": "X"}),
+        "y": ("y", y, {"standard_name": "projection_y_coordinate", "units": "m", "axis": "Y"}),
+        MAPPING: ((), 0, mapping),
+    }
 
 
 def _corners_deg(handle: Handle, axis: str) -> tuple[float, float]:

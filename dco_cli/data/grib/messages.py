@@ -10,12 +10,14 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
+from weakref import WeakValueDictionary
 
 import eccodes
 import numpy as np
 import pandas as pd
 
-from dco_cli.data.grib.geometry import Geometry, Handle, RegularGrid, read_geometry
+from dco_cli.data.grib.geometry import Geometry, Handle, OtherGrid, ReadableGrid, read_geometry
+from dco_cli.data.store import FORECAST_GRIB_MARK
 from dco_cli.errors import DcoError
 
 UNKNOWN = "unknown"  # ecCodes' word for what its tables lack
@@ -40,6 +42,8 @@ _LEVEL_CODE_KEYS = {1: "indicatorOfTypeOfLevel", 2: "typeOfFirstFixedSurface"}
 _ENSEMBLE_TYPES = ("cf", "pf", "cp")  # control and perturbed forecasts
 _MONTH_UNIT = 3  # in the code table of time units
 _ECCODES_MONTH = timedelta(days=30)
+# The files of a series share their grid, whose points are placed once.
+_OTHER_GRIDS: "WeakValueDictionary[object, OtherGrid]" = WeakValueDictionary()
 _MISSING = float(np.finfo(np.float32).max)
 
 
@@ -61,6 +65,7 @@ class Source(NamedTuple):
     sub_centre: int | None
     data_type: str | None  # analysis, forecast, ensemble...
     has_members: bool
+    is_own: bool  # whether it is one of dco's forecasts
 
 
 class Address(NamedTuple):
@@ -90,6 +95,7 @@ class Message:
     step: timedelta
     geometry: Geometry
     packing_step: float
+    is_along_grid: bool  # whether a wind's components follow the grid's axes
 
     @property
     def valid_time(self) -> datetime | None:
@@ -119,7 +125,7 @@ def open_messages(path: Path) -> BinaryIO:
     return path.open("rb", buffering=0)
 
 
-def read_values(file: BinaryIO, address: Address, grid: RegularGrid) -> np.ndarray:
+def read_values(file: BinaryIO, address: Address, grid: ReadableGrid) -> np.ndarray:
     """One field as float32 on its grid, with NaN where it has no value."""
     file.seek(address.offset)
     if address.field_count == 1:
@@ -188,13 +194,16 @@ class _HeaderReader:
             step=step,
             geometry=self._geometry(handle),
             packing_step=_packing_step(handle),
+            is_along_grid=bool(_get(handle, "uvRelativeToGrid", int)),
         )
 
     def _geometry(self, handle: Handle) -> Geometry:
         # GRIB 1 may give the number of a catalogued grid in place of a grid section.
         key = _get(handle, "md5GridSection", str) or _get(handle, "gridDefinition", int)
         if key not in self._geometries:
-            self._geometries[key] = read_geometry(handle)
+            self._geometries[key] = _OTHER_GRIDS.get(key) or read_geometry(handle)
+            if isinstance(geometry := self._geometries[key], OtherGrid):
+                _OTHER_GRIDS[key] = geometry
         return self._geometries[key]
 
     def _parameter(self, handle: Handle, context: object) -> Parameter:
@@ -247,6 +256,7 @@ def _source(handle: Handle, has_members: bool) -> Source:
         sub_centre=_get(handle, "subCentre", int),
         data_type="ensemble" if data_type in _ENSEMBLE_TYPES else data_type,
         has_members=has_members,
+        is_own=all(_get(handle, key, int) == value for key, value in FORECAST_GRIB_MARK.items()),
     )
 
 

@@ -26,6 +26,7 @@ def _options(source: type[Source], request: Request, options: DataOptions, path:
     workdir = path.parents[1]
     values = {
         "--scale": options.scale or "small",
+        "--area": options.area and str(options.area),
         "--years": f"{request.years[0]}-{request.years[-1]}",
         "--step": format_duration(request.step),
         "--inputs": ",".join(options.inputs or []),
@@ -38,4 +39,4 @@ def _options(source: type[Source], request: Request, options: DataOptions, path:
         "--workdir": None if workdir == Workspace().root else str(workdir),
     }
     words = [word for option, value in values.items() if value for word in (option, value)]
-    return [*words, "--drop-nan"] if options.drop_nan else words
+    return words if options.holes == "refuse" else [*words, f"--{options.holes}-nan"]

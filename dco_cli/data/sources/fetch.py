@@ -79,7 +79,7 @@ def _completed(options: DataOptions, source: Source) -> tuple[Request, DataOptio
         raise DcoError(f"{listing(static)} does not change in time. Leave it out of --targets.")
     targets = targets or changing
     options = replace(options, scale=scale, inputs=inputs, targets=targets, step=step, years=years)
-    grid = Grid.regular(request.spacing_deg)
+    grid = options.area.regular(request.spacing_deg) if options.area else Grid.regular(request.spacing_deg)
     split = boundaries(request.times, *options.split())
     return request, options, Selection(inputs, targets, changing, grid, request.times, step, split)
 
@@ -101,7 +101,7 @@ class Fetch:
         self._is_url_from_environment = bool(mirror)
         self._options_as_given = options
         self.request, self.options, self._expected = _completed(options, self.source)
-        self.grid = self._expected.grid
+        self.grid = self._expected.grid  # each download is cut down to it
         years = self.request.years
         self.default_name = f"{self.name}-{self.options.scale}-{years[0]}-{years[-1]}"
         # Requests that differ must not share a name, or the one that finishes would clear the other's downloads.
@@ -109,6 +109,8 @@ class Fetch:
             self.default_name += f"-{format_duration(self.request.step)}"
         if options.inputs or options.targets:
             self.default_name += f"-{channels_tag(self._expected.inputs, _named_targets(options))}"
+        if options.area:
+            self.default_name += "-" + "_".join(f"{degrees:g}" for degrees in options.area)
         self._downloads: list[Download] = []
 
     def plan(self, path: Path, folder: Path) -> Plan:
@@ -173,7 +175,7 @@ class Fetch:
                     self.grid,
                     workers,
                     source=self._origin_of(series),
-                    allow_nan=self.options.drop_nan,  # such times are dropped when the pieces are joined
+                    missing="none" if self.options.holes == "refuse" else "any",  # until the pieces are joined
                 )
         except (WriteError, MissingValuesError, ClusterError):
             raise  # the download is sound, and serves the next attempt
@@ -206,7 +208,8 @@ class Fetch:
         return f"{stated}, in the layout of {self.source.title}" if stated else f"ERA5 ({self.source.title})"
 
     def _piece(self, folder: Path, download: Download) -> Path:
-        tag = download_tag(self.name, download.label, download.channels, self.request.step, self.request.spacing_deg)
+        label = f"{download.label} in {self.options.area}" if self.options.area else download.label
+        tag = download_tag(self.name, label, download.channels, self.request.step, self.request.spacing_deg)
         return folder / f"{tag}.piece"
 
     def _left(self, folder: Path) -> list[Download]:

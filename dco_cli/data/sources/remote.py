@@ -117,6 +117,27 @@ class RemoteFile:
         """The bytes from `start` up to `end`."""
         return b"".join(self._stream(start, end))
 
+    def head(self, count: int) -> bytes:
+        """The first `count` bytes, or all of a shorter file."""
+        if not self._is_http:
+            return self.read(0, min(count, self.size()))
+        try:
+            return sync(self._fs.loop, self._http_span, f"0-{count - 1}").content
+        except aiohttp.ClientResponseError as error:
+            if error.status == HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE:
+                return b""
+            raise
+
+    def span(self, start: int, end: int) -> bytes:
+        """As `read`, but an EOFError tells a file that is too short from a transfer that is cut."""
+        try:
+            return self.read(start, end)
+        except (BadReplyError, aiohttp.ClientResponseError) as error:
+            may_be_short = getattr(error, "status", None) in (None, HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE)
+            if may_be_short and self.size() < end:
+                raise EOFError from None
+            raise
+
     def copy_span(self, start: int, end: int, path: Path, advance: Advance) -> None:
         """Copy the bytes from `start` up to `end` to `path`, going on from those that it already has."""
         _append(self._stream(start + size_of(path), end), path, advance)

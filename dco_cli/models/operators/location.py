@@ -7,8 +7,9 @@ import torch
 from torch import Tensor, nn
 
 from dco_cli.geometry.grid import Grid
+from dco_cli.geometry.sphere import unit_vectors
 from dco_cli.models.operators.base import LocationEncoding, Sizes
-from dco_cli.models.queries import Queries, unit_vectors
+from dco_cli.models.queries import Queries
 
 _GLOBE = Grid.regular(30)
 _FRAME_POINTS = 512  # enough to find a domain's centre and radius
