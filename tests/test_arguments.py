@@ -76,7 +76,7 @@ def test_each_parameter_refuses_each_wrong_value_by_name_before_any_work(functio
         (lambda: dco_cli.evaluate(split="dev"), "`split` takes 'train', 'val' or 'test', not 'dev'."),
         (
             lambda: dco_cli.forecast(["a.nc", 42]),
-            "`files` takes a string, a path, a Dataset, a DataArray or a list of such, not a list with 42 in it.",
+            "`files` takes a string, a path, a Dataset, a DataArray, a list of such or None, not a list with 42 in it.",
         ),
     ],
 )

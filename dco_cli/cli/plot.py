@@ -24,12 +24,12 @@ def command(
         ),
     ] = None,
     kind: Annotated[
-        Literal["maps", "curves", "leads", "ranks"],
+        Literal["maps", "curves", "leads", "ranks"] | None,
         Option(
             help="What to draw of a run: maps of the truth, the forecast and its error; learning curves; error by "
-            "lead time; or an ensemble's rank histograms."
+            "lead time; or an ensemble's rank histograms. Default: maps."
         ),
-    ] = "maps",
+    ] = None,
     lead: Annotated[
         list[str] | None,
         Option(

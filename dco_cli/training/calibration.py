@@ -26,7 +26,7 @@ from dco_cli.training.samples import Samples
 # Every second member may see the world flipped. Half of these pairs share their flip, as in a large ensemble.
 _MEMBERS = Members(seed=0, numbers=range(4))
 _PAIRS = ((0, 1), (2, 3), (0, 2), (1, 3))
-_LOG_AMPLITUDES = (math.log(0.25), math.log(16))
+_LOG_AMPLITUDES = (math.log(0.25), math.log(4))
 _CORRELATIONS = (-0.5, 0.8)
 # How fast the logarithm of spread over error usually grows with each, for the first guess.
 _AMPLITUDE_SLOPE, _CORRELATION_SLOPE = 0.85, 0.7

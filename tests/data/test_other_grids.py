@@ -319,7 +319,7 @@ def test_an_area_that_is_none_or_holds_no_grid_is_refused(area):
     [
         ("reduced_gaussian.grib", (-60, 60, 0, 350), ["-setgridtype,regular"], 0.1),
         ("cordex_rotated.nc", (23, 24, -10, -9), [], 0.005),
-        ("rotated_wind.grib", (45, 55, -10, 10), ["-rotuvb,10u,10v"], 0.05),
+        ("rotated_wind.grib", (30, 40, 20, 40), ["-rotuvb,10u,10v"], 0.1),  # 20-degree cells; unturned gives 2.2
         ("polar_stereographic.grib", (45, 55, -110, -90), [], 0.02),
     ],
 )

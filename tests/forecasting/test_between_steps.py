@@ -19,7 +19,7 @@ def test_a_lead_of_zero_is_the_input_and_only_the_leads_between_steps_are_marked
     np.testing.assert_array_equal(forecast.z500[-1], dco_cli.forecast(INPUT, run=run).z500[0, 0])
 
 
-@pytest.mark.parametrize(("step", "share_left"), [("3h", 0.35), ("6h", 0.65)])
+@pytest.mark.parametrize(("step", "share_left"), [("3h", 0.5), ("6h", 0.65)])
 def test_the_hours_between_steps_follow_a_diurnal_cycle_that_a_straight_line_cuts_off(step, share_left):
     hourly = weather(periods=24 * 60, step="1h")[["t850"]]
     solar_time = 2 * np.pi * (hourly.time.dt.hour / 24 + hourly.longitude / 360)

@@ -72,7 +72,8 @@ def test_the_spread_is_calibrated_on_the_validation_period_and_not_on_the_test_p
         fields["u10"][first_rough_time:] *= 1.6
         fields["v10"][first_rough_time:] *= 1.6
         dco_cli.prepare(fields, scale="native", name=name)
-        amplitudes.append(Run(train(name, ensemble=True, steps=60)).forecaster.noise.amplitude.item())
+        run = train(name, ensemble=True, steps=100, config=SMALL | {"training": {"mse_share": 0}})
+        amplitudes.append(Run(run).forecaster.noise.amplitude.item())
     assert amplitudes[0] == amplitudes[1] < amplitudes[2] / 1.3
 
 
