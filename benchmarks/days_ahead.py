@@ -20,6 +20,7 @@ from dco_cli.cli.startup import keep_freed_memory
 from dco_cli.data.dataset import DataSet
 from dco_cli.data.windows import spread
 from dco_cli.evaluation.climatology import Climatology
+from dco_cli.plausibility import ImplausibleError
 from dco_cli.storage.workspace import Workspace
 from dco_cli.times import format_duration
 
@@ -115,19 +116,24 @@ def beside_climatology(run: Path, data: Path) -> None:
 
 
 def year_long(run: Path, data: Path) -> None:
-    """Each target's global mean over a year of undamped states, less the same date's in the data, in its deviations."""
+    """Each target's global mean over a year of undamped states, less the same date's in the data."""
     dataset, model = DataSet(data), dco_cli.load(run)
     model._run.forecaster.damping = None  # it would hide a drift
     fields = dataset.to_xarray()
     start = np.datetime64(dataset.manifest.val_from) - np.timedelta64(2, "D")
-    forecast = model.forecast(fields, time=start, lead="5d-365d").isel(time=0)
+    try:
+        forecast = model.forecast(fields, time=start, lead="5d-365d").isel(time=0)
+    except ImplausibleError as error:
+        print(f"\n{error}")
+        forecast = model.forecast(fields, time=start, lead=f"5d-{(error.lead.days - 1) // 5 * 5}d").isel(time=0)
     weights = np.cos(np.deg2rad(fields["latitude"]))
     errors = forecast - fields[list(forecast.data_vars)].sel(time=forecast["valid_time"].variable).drop_vars("time")
     drift = errors.weighted(weights).mean(["latitude", "longitude"])
-    print("\nThe global mean's error over a year, in physical units")
-    show("days", ["30", "90", "180", "365", "largest"])
+    monthly = drift.isel(prediction_timedelta=slice(5, None, 6))
+    print("\nThe global mean's error, in physical units")
+    show("days", monthly["prediction_timedelta"].dt.days.values)
     for channel in dataset.manifest.targets:
-        show(channel, [*drift[channel].values[[5, 17, 35, 72]], abs(drift[channel]).max().item()])
+        show(channel, monthly[channel].values)
 
 
 def members_to_ten_days(data: Path) -> None:

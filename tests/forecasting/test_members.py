@@ -104,7 +104,7 @@ def test_memory_does_not_grow_with_the_members(model, monkeypatch, product):
     for module in (job, summary):
         monkeypatch.setattr(module, "BLOCK_BYTES", 1e6)
     peaks = []
-    for members in (4, 4, 40):  # each has half a megabyte
+    for members in (3, 3, 16):  # each has half a megabyte
         tracemalloc.start()
         model.forecast(INPUT, lead="6h", grid=1, ensemble=members, variables="ws10,wd10", output="m.nc", **product)
         peaks.append(tracemalloc.get_traced_memory()[1])

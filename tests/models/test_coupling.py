@@ -4,7 +4,6 @@ import torch
 from scipy.interpolate import BSpline
 
 from dco_cli.geometry.grid import Grid
-from dco_cli.models.batch import Targets
 from dco_cli.models.diurnal import sun_height
 from dco_cli.models.halo import Halo
 from dco_cli.models.operators.coupling import couple_all, couple_near
@@ -57,9 +56,8 @@ def test_the_loss_is_equation_4():
     errors = np.random.default_rng(0).normal(size=(3, 2, *GLOBE.shape))
     cosine = np.cos(np.deg2rad(GLOBE.lat))[:, None]
     weights = torch.tensor(GLOBE.row_weights()).repeat_interleave(16)
-    targets = torch.tensor(errors).flatten(2)[:, None]
-    scale = torch.full((*targets.shape[:3], 1), 2.0)
-    assert weighted_mse(3 * targets[:, None], Targets(targets, weights), scale) == pytest.approx(
+    truth = torch.tensor(errors).flatten(2)
+    assert weighted_mse(3 * truth, truth, weights, torch.tensor(2.0)).mean() == pytest.approx(
         (cosine / cosine.mean() * errors**2).mean()
     )
 

@@ -60,7 +60,7 @@ def wanted_bytes(server):
     return sum(member.compress_size for member in zipfile.ZipFile(server.root / ZIP).infolist()[1:])
 
 
-def test_the_three_commands_run_as_typed(tmp_path):
+def test_the_three_commands_run_as_typed_but_for_the_budget(tmp_path):
     write_weatherbench1(tmp_path / "archive")
     with serving(tmp_path / "archive") as server:
 
@@ -72,7 +72,7 @@ def test_the_three_commands_run_as_typed(tmp_path):
             return done.stdout
 
         assert "54 inputs, 5 targets" in typed("dco prepare --scale small")
-        example = shlex.split(typed("dco train --model dco --lead 9h").partition("dco forecast")[2])[0]
+        example = shlex.split(typed("dco train --model dco --lead 9h --steps 20").partition("dco forecast")[2])[0]
         shutil.copy(example, "input.nc")
         typed("dco forecast input.nc --grid 1.40625deg -o out.nc")
     data, out = DataSet.find(), xr.load_dataset("out.nc")
