@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import cast
 
 import numpy as np
 
@@ -103,9 +102,12 @@ def _grid(series: Series, changing: list[str], scale: str | None, area: Area | N
     scale = scale or ("small" if first.is_global and not area else "native")
     if scale == "native":
         return _native_grid(grids, area)
-    domain = first.inner_grid() if isinstance(first, Mesh) and not area else first
+    spacing_deg = SCALES_DEG[scale]
     try:
-        grid = area.regular(SCALES_DEG[scale]) if area else Grid.regular(SCALES_DEG[scale], within=cast(Grid, domain))
+        if area:
+            grid = area.regular(spacing_deg)
+        else:
+            grid = first.inner_grid(spacing_deg) if isinstance(first, Mesh) else Grid.regular(spacing_deg, within=first)
     except DcoError as error:
         raise DcoError(f"{error} --scale native keeps the files' own grid.") from None
     if not (grid.is_global or area):

@@ -95,16 +95,16 @@ class Mesh:
         west = (west + 180) % 360 - 180
         return Grid.regular(spacing, within=Grid.of([south, north], [west, west + width]))
 
-    def inner_grid(self) -> Grid:
-        """The regular grid of about its own spacing that fills the largest box within it."""
+    def inner_grid(self, spacing_deg: float | None = None) -> Grid:
+        """The regular grid that fills the largest box within it. By default it has about the same spacing."""
         if self.is_global:
-            return Grid.regular(180 / round(180 / self.spacing_deg))
+            return Grid.regular(spacing_deg or 180 / round(180 / self.spacing_deg))
         probes = self.bounding_grid(_PROBE_ROWS**2)
         is_inside = self.locate(probes).is_inside.reshape(probes.shape)
         rows, columns = _largest_box(is_inside, probes.row_weights())
         lat, lon = probes.lat[rows], probes.lon[columns]
         while min(len(lat), len(lon)) >= 2:
-            grid = Grid.regular(self._round_spacing_deg, within=Grid.of(lat, lon))
+            grid = Grid.regular(spacing_deg or self._round_spacing_deg, within=Grid.of(lat, lon))
             if self.covers(grid):
                 return grid
             lat, lon = lat[1:-1], lon[1:-1]  # its edge bends inwards between two probes
