@@ -116,9 +116,9 @@ def beside_climatology(run: Path, data: Path) -> None:
 
 
 def year_long(run: Path, data: Path) -> None:
-    """Each target's global mean over a year of undamped states, less the same date's in the data."""
+    """Each target's global mean over a year of the states, less the same date's in the data."""
     dataset, model = DataSet(data), dco_cli.load(run)
-    model._run.forecaster.damping = None  # it would hide a drift
+    model._run.forecaster.damping.odds.zero_()  # so that the states are written as they are, relaxed but not damped
     fields = dataset.to_xarray()
     start = np.datetime64(dataset.manifest.val_from) - np.timedelta64(2, "D")
     try:

@@ -7,7 +7,8 @@ shares, which grow with the lead and are fitted on validation data, take that ba
 2. of the drift of the zonal mean from the initial state's;
 3. of the zonal mean that is then left.
 
-Only what is written is damped. The rollout goes on from the network's own states.
+Those damp only what is written. The rollout goes on from the network's own states, as far as it was trained to. Past
+that, the states are relaxed towards the climatology, or their errors would grow without bound.
 """
 
 import torch
@@ -41,6 +42,7 @@ class Damping(nn.Module):
     def __init__(self, task: Task) -> None:
         super().__init__()
         self._rollout_s, targets = task.learned_leads[-1].total_seconds(), len(task.targets)
+        self._relaxed_share = task.step / (task.learned_leads[-1] + task.step)
         self.register_buffer("seasons", torch.zeros(SEASON_TERMS, targets, *task.grid.shape))
         self.register_buffer("is_known_day", torch.zeros(_DAYS))
         self.register_buffer("odds", torch.zeros(targets, SHARES))
@@ -59,8 +61,14 @@ class Damping(nn.Module):
     def forward(self, anomaly: Tensor, initial_anomaly: Tensor, initial_time_s: Tensor, lead_s: float) -> Tensor:
         """What to add to a forecast with this anomaly. It is nothing from a season that the training period lacks."""
         weights = part_weights(self.odds, self.exponents, self.odds.new_tensor(lead_s / self._rollout_s))
-        day = (year_angle(initial_time_s) / (2 * torch.pi) * (_DAYS - 1)).long()
-        weights = weights * self.is_known_day[day, None, None]
+        weights = weights * self._knows_season(initial_time_s)[:, None, None]
         eddies, zonal_mean, initial = self.parts(anomaly, initial_anomaly)
         on_eddies, on_zonal_mean, on_initial = weights[..., None, None].unbind(2)
         return torch.addcmul(on_zonal_mean * zonal_mean + on_initial * initial, on_eddies, eddies)
+
+    def relaxation(self, anomaly: Tensor, initial_time_s: Tensor) -> Tensor:
+        """What to add to a state at each pass, so that its anomaly fades over about the rollout's length."""
+        return -self._relaxed_share * self._knows_season(initial_time_s)[:, None, None, None] * anomaly
+
+    def _knows_season(self, time_s: Tensor) -> Tensor:
+        return self.is_known_day[(year_angle(time_s) / (2 * torch.pi) * (_DAYS - 1)).long()]

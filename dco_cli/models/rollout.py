@@ -62,7 +62,11 @@ def rollout(
         yield Outcome(forward_pass, prediction)
 
         if end in last_read_by:
-            states[end] = model.state(model.input_fields(prediction.state), time_s)
+            state = prediction.state
+            if model.damping and end * model.task.step >= model.task.learned_leads[-1]:
+                anomaly = model.anomaly(state.unflatten(2, model.task.grid.shape), time_s)
+                state = state + model.damping.relaxation(anomaly, current.time_s).flatten(2)
+            states[end] = model.state(model.input_fields(state), time_s)
         states = {time: state for time, state in states.items() if last_read_by.get(time, index) > index}
 
 

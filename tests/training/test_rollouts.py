@@ -12,6 +12,7 @@ import dco_cli
 from dco_cli import DcoError
 from dco_cli.data.windows import find_windows
 from dco_cli.geometry.grid import Grid
+from dco_cli.models.damping import Damping
 from dco_cli.runs import Run
 from dco_cli.training.damping import _best_law
 from dco_cli.training.losses import target_weights
@@ -102,6 +103,18 @@ def test_nothing_is_damped_towards_the_climatology_of_another_season(noisy):
     damping, anomaly = Run(noisy).forecaster.damping, torch.randn(2, 2, 8, 16)
     time_s = torch.tensor(np.array(["2021-03-01", "2021-09-01"], "M8[s]").astype(float))
     assert damping(anomaly, anomaly, time_s, 86400).flatten(1).any(1).tolist() == [True, False]
+    assert damping.relaxation(anomaly, time_s).flatten(1).any(1).tolist() == [True, False]
+
+
+def test_only_past_the_rollouts_length_are_the_states_relaxed_towards_the_climatology(monkeypatch):
+    dco_cli.prepare(noisy_weather(), scale="native")
+    run = train(rollout="1d", steps=1)  # all but persistence, so the anomalies would last
+    monkeypatch.setattr(Damping, "forward", lambda self, anomaly, *_: 0 * anomaly)
+    relaxed = dco_cli.forecast(run / "input.nc", lead="1d,5d").u10[0]
+    monkeypatch.setattr(Damping, "relaxation", lambda self, anomaly, _: 0 * anomaly)
+    free = dco_cli.forecast(run / "input.nc", lead="1d,5d").u10[0]
+    np.testing.assert_array_equal(relaxed[0], free[0])
+    assert relaxed[1].std() < 0.5 * free[1].std()
 
 
 def test_the_damping_finds_the_share_of_the_eddies_that_is_wrong():
