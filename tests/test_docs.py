@@ -127,6 +127,7 @@ def on_stage(stage, two_steps, own_model, monkeypatch):
     shutil.copytree(stage, ".", ignore=shutil.ignore_patterns("simulated"), dirs_exist_ok=True)
     Path("simulated").symlink_to(stage / "simulated")
     monkeypatch.setenv("DCO_SOURCE_URL", "simulated")
+    monkeypatch.setattr("dco_cli.runs.DEFAULT_MEMBERS", 2)
 
 
 @pytest.fixture(scope="module")

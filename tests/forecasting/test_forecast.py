@@ -193,7 +193,7 @@ def test_damaged_weights_are_named(run, forecast):
 def test_on_real_weather_the_model_beats_persistence_and_ignores_packing_noise(real_data):
     files = [real_data / f"gfs-2021/5.625deg/{name}.nc" for name in ("z500", "t850")]
     dco_cli.prepare(files, val_from="2021-04-15T00", test_from="2021-04-20T18")
-    run = Run(dco_cli.train(lead="6h", steps=200, config={"model": {"width": 32}}))
+    run = Run(dco_cli.train(lead="6h", steps=80, config={"model": {"width": 32}}))
     rmse = dco_cli.evaluate().rmse.squeeze()
     np.testing.assert_allclose(rmse.sel(model="persistence"), [241.1, 1.665], rtol=3e-4)  # the task's reference
     assert (rmse.sel(model=run.name) < 0.8 * rmse.sel(model="persistence")).all()
