@@ -125,7 +125,7 @@ def _native_grid(grids: dict[Grid | Mesh, str], area: Area | None) -> Grid:
     """The files' own grid or, for a mesh, a regular one that is about as fine. `grids` has a file's label for each."""
     first = next(iter(grids))
     if isinstance(first, Mesh):
-        grid = area.regular(float(f"{first.spacing_deg:.2g}")) if area else first.inner_grid()
+        grid = area.regular(first.round_spacing_deg) if area else first.inner_grid()
         log.info(f"The files' grid ({first}) is regridded to {grid}. --area chooses another part of it.")
         return grid
     for other, label in grids.items():

@@ -218,10 +218,12 @@ def _lazy_blocks(
 
 def _masks(series: Series, channels: Sequence[Channel], times: np.ndarray, grid: Grid) -> np.ndarray | bool:
     """(channel, row, column): what each lacks at both the first and the last time, unless that is all. Or False."""
-    if not len(times) or not np.isnan(series.read(channels, times[:1], grid, allow_nan=True)).any():
+    if not len(times):
         return False
-    ends = [series.read(channels, times[[index]], grid, allow_nan=True)[0] for index in (0, -1)]
-    is_missing = np.isnan(ends[0]) & np.isnan(ends[1])
+    is_missing = np.isnan(series.read(channels, times[:1], grid, allow_nan=True)[0])
+    if not is_missing.any():
+        return False
+    is_missing &= np.isnan(series.read(channels, times[-1:], grid, allow_nan=True)[0])
     return is_missing & ~is_missing.all((1, 2), keepdims=True)
 
 

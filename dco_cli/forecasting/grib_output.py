@@ -59,12 +59,12 @@ class _Parameter(NamedTuple):
 class GribWriter:
     """It refuses, as it is made, what GRIB cannot hold."""
 
-    def __init__(self, layout: Layout, variables: list[Variable], step: timedelta, members: int) -> None:
+    def __init__(self, layout: Layout, step: timedelta, members: int) -> None:
         """A total whose period is not known is taken to be over the run's `step`."""
         self._layout, self._members = layout, members
         self._kind = layout.ensemble_dim or ("mean" if members > 1 else None)
         self._grid_keys = _grid_keys(layout)
-        parameters = {variable.channel.name: _parameter(variable, step) for variable in variables}
+        parameters = {variable.channel.name: _parameter(variable, step) for variable in layout.variables}
         if unknown := [name for name, parameter in parameters.items() if parameter is None]:
             raise DcoError(
                 f"dco knows no GRIB code for {listing(unknown)}. Leave it out with --variables, or write a .nc file."

@@ -135,7 +135,7 @@ class ForecastJob:
             require_extra("grib", f"The GRIB file {path}")
             from dco_cli.forecasting.grib_output import GribWriter
 
-            writer = GribWriter(self._layout, self.variables, self.run.task.step, self.product.size)
+            writer = GribWriter(self._layout, self.run.task.step, self.product.size)
             with staged(path) as aside:
                 writer.write(self._slabs(path.parent), aside)
             return path

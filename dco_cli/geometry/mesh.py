@@ -88,7 +88,7 @@ class Mesh:
         gaps = np.diff(lon, append=lon[0] + 360)
         west, width = lon[(gaps.argmax() + 1) % len(lon)], 360 - gaps.max()
         south, north = float(self.lat.min()), float(self.lat.max())
-        spacing = max(self._round_spacing_deg, math.sqrt((north - south) * width / most_points))
+        spacing = max(self.round_spacing_deg, math.sqrt((north - south) * width / most_points))
         if self.is_global or gaps.max() < 2 * spacing:
             globe = Grid.regular(180 / math.ceil(180 / spacing))
             return Grid.of(globe.lat[(south - spacing < globe.lat) & (globe.lat < north + spacing)], globe.lon)
@@ -104,14 +104,15 @@ class Mesh:
         rows, columns = _largest_box(is_inside, probes.row_weights())
         lat, lon = probes.lat[rows], probes.lon[columns]
         while min(len(lat), len(lon)) >= 2:
-            grid = Grid.regular(spacing_deg or self._round_spacing_deg, within=Grid.of(lat, lon))
+            grid = Grid.regular(spacing_deg or self.round_spacing_deg, within=Grid.of(lat, lon))
             if self.covers(grid):
                 return grid
             lat, lon = lat[1:-1], lon[1:-1]  # its edge bends inwards between two probes
         raise DcoError(f"No box of 2 rows and columns fits within the grid ({self}). Give a file for a larger area.")
 
     @property
-    def _round_spacing_deg(self) -> float:
+    def round_spacing_deg(self) -> float:
+        """Its spacing to two digits, for a regular grid that stands in for it."""
         return max(float(f"{self.spacing_deg:.2g}"), 1e-4)
 
     def x_axis_angle(self) -> np.ndarray:

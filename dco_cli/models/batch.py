@@ -45,9 +45,8 @@ class Batch(NamedTuple):
     valid_time_s: Tensor  # (batch, lead)
     targets: Targets | None = None
     elapsed_s: Tensor | None = None  # (batch,): where the states are forecasts themselves, the current one's lead
-    state_targets: Targets | None = (
-        None  # on the model's own grid, where `targets` are a finer truth's and it rolls out
-    )
+    # On the model's own grid, where `targets` are a finer truth's and it rolls out.
+    state_targets: Targets | None = None
 
     @property
     def lead_s(self) -> Tensor:

@@ -87,8 +87,7 @@ class Analyses:
     def _candidates(self, like: datetime) -> Iterator[datetime]:
         """Newest first. Where the step is shorter than the cycles, both states come from one cycle."""
         self._require_on_steps([like, like - self._step])
-        present = now()
-        newest = present - (present - _MIDNIGHT) % CYCLE_INTERVAL
+        newest = _cycle_of(now())
         is_short = self._step < CYCLE_INTERVAL
         for count in range(_LOOKS_BACK // CYCLE_INTERVAL + 1):
             cycle = newest - count * CYCLE_INTERVAL
