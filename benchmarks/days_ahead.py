@@ -104,13 +104,14 @@ def beside_climatology(run: Path, data: Path) -> None:
     targets, days = dataset.manifest.targets, [1, 3, 5]
     times = spread(fields["time"].sel(time=slice(None, fields["time"][-1] - np.timedelta64(5, "D"))).values[2:], 24)
     forecast = dco_cli.forecast(fields, run=run, time=times, lead=[f"{day}d" for day in days])
-    climatology = Climatology(dataset, targets, np.datetime64(dataset.manifest.val_from))
+    climatology = Climatology.of(dataset, targets, np.datetime64(dataset.manifest.val_from))
     weights = np.cos(np.deg2rad(fields["latitude"].values))[:, None]
     print(f"\n{run.name}: {dco_cli.inspect(run)['steps']} steps, {len(times)} forecasts")
     show("days", days)
     for column, channel in enumerate(targets):
         truth = fields[channel].sel(time=forecast["valid_time"].variable).values
         climate = np.stack([climatology(valid)[:, column] for valid in forecast["valid_time"].values])
+        climate = climate.reshape(truth.shape)
         for label, values in ((channel, forecast[channel].values), ("climatology", climate)):
             show(label, np.sqrt(((values - truth) ** 2 * weights).mean((0, 2, 3)) / weights.mean()))
 

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import dco_cli
 from benchmarks.tasks import prepared
 from dco_cli.cli.startup import keep_freed_memory
-from dco_cli.evaluation.verification import BASELINES
+from dco_cli.evaluation.baselines import BASELINES
 from dco_cli.models.operators.registry import BUILT_IN
 from dco_cli.storage.workspace import Workspace
 

@@ -1,20 +1,28 @@
 """What a file, a data set, a run or the work folder holds, as plain values."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from os import PathLike, fspath
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from dco_cli.data.files import Files, is_work_folder
-from dco_cli.data.naming import Renames
+from dco_cli.data.forecast_files import open_forecasts
+from dco_cli.data.naming import Renames, parse_renames
 from dco_cli.data.series import open_series
+from dco_cli.data.stations.report_tables import as_list, split_reports
+from dco_cli.data.stations.reports import Reports
 from dco_cli.data.survey import survey
-from dco_cli.errors import DcoError
+from dco_cli.errors import DcoError, listing
+from dco_cli.geometry.stations import Stations
 from dco_cli.precipitation import kind_of as kind_of_precipitation
 from dco_cli.seasons import format_season
 from dco_cli.storage.manifests import DataManifest, RunManifest, kind_of
 from dco_cli.storage.workspace import MANIFEST, Location, NamedFolders, Workspace, as_path
 from dco_cli.times import commonest_gap, format_duration, format_lead_range, format_span, format_time
+from dco_cli.variables import quantity_of
 
 
 def inspect(
@@ -34,14 +42,16 @@ def inspect(
         workdir: The work folder. Default: `DCO_WORKDIR`, or `./dco-work`.
 
     Returns:
-        What `dco inspect --json` prints. Its "kind" is "run", "unfinished run", "data set", "files" or "work folder".
+        What `dco inspect --json` prints. Its "kind" is "run", "unfinished run", "data set", "files", "forecast",
+        "station reports" or "work folder".
     """
     space = Workspace(workdir)
     if thing is None:
         return _workspace(space)
     if isinstance(thing, str | PathLike) and (facts := _stored(thing, space)):
         return facts
-    return _files(thing, member, rename)
+    sources: list[Any] = as_list(thing)
+    return _forecast(sources, member, rename) or _reports(sources, rename) or _files(sources, member, rename)
 
 
 def _stored(thing: Location, space: Workspace) -> dict[str, Any] | None:
@@ -56,6 +66,51 @@ def _stored(thing: Location, space: Workspace) -> dict[str, Any] | None:
     if not given.exists() and name in space.runs.unfinished():
         return _run(space.runs.partial(name)) | {"kind": "unfinished run", "name": name}
     return None
+
+
+def _forecast(files: list[Any], member: str | int | None, rename: Renames | None) -> dict[str, Any] | None:
+    """Of files that are a forecast and no series: at points, or with several leads of several initial times."""
+    with suppress(DcoError), open_forecasts(files, "the forecast", member, rename) as forecast:
+        by_name = {name: forecast.initial_times([name]) for name in forecast.channels}
+        is_at_points = any(isinstance(grid, Stations) for grid in forecast.grids(list(by_name)))
+        has_table = any(len(held) > 1 and min(map(len, held.values())) > 1 for held in by_name.values())
+        if not has_table and not (is_at_points and any(any(held) for held in by_name.values())):
+            return None
+        rows = [
+            {
+                "name": name,
+                "units": forecast.channels[name].units,
+                "members": len(forecast.members([name])),
+                "leads": format_lead_range(list(held)),
+                "initial_times": len(times := np.unique(np.concatenate(list(held.values())))),
+                "period": format_span(times),
+                "grid": "; ".join(map(str, forecast.grids([name]))),
+            }
+            for name, held in by_name.items()
+            if held
+        ]
+        seen = [f"{format_time(start)} until {format_time(end)}" for start, end in forecast.seen_periods]
+        return {"kind": "forecast", "origin": forecast.origin, "trained_or_validated_on": seen, "channels": rows}
+    return None
+
+
+def _reports(files: list[Any], rename: Renames | None) -> dict[str, Any] | None:
+    """Of station reports, if all the files hold such."""
+    tables, others = split_reports(files, parse_renames(rename))
+    if others:
+        return None
+    rows, faults = [], []
+    for name, channel in {name: one for table in tables for name, one in table.channels.items()}.items():
+        try:
+            reports = Reports.of(tables, [channel])
+        except DcoError as fault:
+            faults += [str(fault)] if quantity_of(channel) else []  # any other column may hold text
+            continue
+        if len(values := reports.values(0)):
+            extremes = {"minimum": float(values.min()), "maximum": float(values.max())}
+            counts = {"reports": len(values), "stations": reports.stations.size, "period": format_span(reports.times)}
+            rows.append({"name": name, "units": channel.units, **extremes, **counts})
+    return {"kind": "station reports", "not_read": faults, "channels": rows}
 
 
 def _files(files: Files, member: str | int | None, rename: Renames | None) -> dict[str, Any]:
@@ -116,7 +171,7 @@ def _masks_and_periods(data: DataManifest) -> dict[str, list[str]]:
 def _run(path: Path) -> dict[str, Any]:
     run = RunManifest.load(path)
     data, model, best = run.data, run.config.model, run.best
-    rollout = run.spec.task.rollout
+    rollout, stations = run.spec.task.rollout, run.spec.task.stations
     inputs = [
         {"name": channel.name, "units": channel.units, "long_name": channel.long_name}
         for channel in data.channels(data.changing_inputs)
@@ -146,6 +201,7 @@ def _run(path: Path) -> dict[str, Any]:
         "init": run.init,
         "data": run.data_name,
         "truth": run.truth_name,
+        "stations": stations and f"{listing(stations.channels)} at {stations.count:,}",
         "origin": data.origin,
         "fingerprint": data.fingerprint,
         "steps": run.steps_done,

@@ -118,6 +118,7 @@ def _task(run: Json) -> Json:
         "target_names": data["targets"],
         "main_targets": data["targets"],
         "rollout": None,
+        "stations": None,
         "downscaling": downscaling,
     }
 

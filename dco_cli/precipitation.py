@@ -1,6 +1,7 @@
 """Precipitation, as a total over some period or as a rate, in any of its usual names and units."""
 
 import re
+from dataclasses import replace
 from datetime import timedelta
 from typing import Literal
 
@@ -8,7 +9,7 @@ import numpy as np
 
 from dco_cli.bounds import is_precipitation
 from dco_cli.errors import DcoError
-from dco_cli.variables import Channel, conversion
+from dco_cli.variables import Channel, conversion, quantity_of
 
 Kind = Literal["total", "rate"]
 
@@ -37,6 +38,19 @@ def millimetres_per_unit(channel: Channel) -> float | None:
     """Or, of a rate, millimetres an hour. None for anything but precipitation in known units."""
     kind = kind_of(channel)
     return _millimetres(channel.units, kind) if kind else None
+
+
+def conversion_to(channel: Channel, units: str) -> tuple[float, float] | None:
+    """The factor and offset from `units` to the channel's own, if there are any.
+
+    Heights and geopotentials convert, and so do a depth of water and its mass.
+    """
+    quantity, given = quantity_of(channel), replace(channel, units=units)
+    if found := conversion(units, channel.units or units, quantity is not None and quantity.is_height):
+        return found
+    if kind_of(given) and kind_of(given) == kind_of(channel):
+        return (millimetres_per_unit(given) or 1) / (millimetres_per_unit(channel) or 1), 0
+    return None
 
 
 def _millimetres(units: str, kind: Kind) -> float | None:

@@ -1,11 +1,31 @@
-"""Which parts of the year a period has seen."""
+"""The time of the day and of the year, and which parts of the year a period has seen."""
+
+import math
+from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+if TYPE_CHECKING:
+    from torch import Tensor
+
 # A date is in a season that was seen if some day that was seen, in any year, lies within this many days of it.
 SEASON_REACH_DAYS = 30
+TROPICAL_YEAR_DAYS = 365.2422
 _YEAR_DAYS = 365
+_DAY_S = 86400
+
+Times = TypeVar("Times", np.ndarray, "Tensor")  # in seconds since 1970
+
+
+def day_angle(time_s: Times) -> Times:
+    """Radians since mean noon at Greenwich."""
+    return 2 * math.pi * (time_s % _DAY_S / _DAY_S - 0.5)
+
+
+def year_angle(time_s: Times) -> Times:
+    """Radians since the new year."""
+    return 2 * math.pi * (time_s / _DAY_S % TROPICAL_YEAR_DAYS) / TROPICAL_YEAR_DAYS
 
 
 def day_of_year(times: np.ndarray) -> np.ndarray:

@@ -11,7 +11,7 @@ from pydantic import BaseModel, ConfigDict, Field, FiniteFloat, JsonValue, model
 
 from dco_cli.geometry.grid import Grid
 from dco_cli.geometry.masks import Mask, decoded
-from dco_cli.sizes import MAX_GRID_POINTS, MAX_IMFS, MAX_LEADS
+from dco_cli.sizes import MAX_GRID_POINTS, MAX_IMFS, MAX_LEADS, MAX_LEARNED_STATIONS
 
 Duration = Annotated[timedelta, Field(ge=timedelta(minutes=1))]
 # A prognostic channel is both an input and a target, a forcing only an input, and a diagnostic only a target.
@@ -55,6 +55,13 @@ class DownscalingSpec(_Frozen):
     masks: dict[str, Mask]  # of its targets, on its own grid
 
 
+class StationSpec(_Frozen):
+    """The station reports that a model learned from."""
+
+    channels: list[str] = Field(min_length=1)
+    count: int = Field(ge=1, le=MAX_LEARNED_STATIONS)
+
+
 class Task(_Frozen):
     """What is predicted from what, where, and how far ahead."""
 
@@ -67,6 +74,7 @@ class Task(_Frozen):
     main_targets: list[str] = Field(min_length=1)
     rollout: Duration | None  # the length of the rollouts that it learns from
     downscaling: DownscalingSpec | None
+    stations: StationSpec | None
 
     @model_validator(mode="after")
     def _is_sound(self) -> Self:
@@ -76,6 +84,8 @@ class Task(_Frozen):
             raise ValueError("the targets must be the prognostic and the diagnostic channels")
         if self.target_names[: len(self.main_targets)] != self.main_targets:
             raise ValueError("the main targets must come first")
+        if self.stations and not set(self.stations.channels) <= set(self.target_names):
+            raise ValueError("the stations' channels must be targets")
         if any(channel.transform == "skewed" and channel.lower_bound is None for channel in self.channels):
             raise ValueError("a skewed channel must have a lower bound")
         if self.grid.size <= MAX_GRID_POINTS:  # or else its run is refused

@@ -19,7 +19,7 @@ from hypothesis import strategies as st
 from dco_cli import DcoError, times
 from dco_cli.config import ModelOptions, Options, TrainingOptions, checked
 from dco_cli.data.axes import valid_times
-from dco_cli.forecasting.points import read_points
+from dco_cli.data.stations.points import read_points
 from dco_cli.geometry.grid import Grid, parse_spacing
 from dco_cli.training.options import read_options
 from dco_cli.variables import conversion, parse_channels

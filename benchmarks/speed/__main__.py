@@ -11,7 +11,7 @@ import tempfile
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
-from benchmarks.speed import coupling, emd, features, forecast, growth, meshes, prepare, start, training
+from benchmarks.speed import coupling, emd, features, forecast, growth, meshes, prepare, scores, start, training
 from benchmarks.speed.timing import HEADER, Folders, Row
 
 ROWS: dict[str, Callable[[Folders], Iterable[Row]]] = {
@@ -25,6 +25,7 @@ ROWS: dict[str, Callable[[Folders], Iterable[Row]]] = {
     "fno": training.fno_rows,
     "step": training.step_rows,
     "forecast": forecast.rows,
+    "scores": scores.rows,
     "help": start.rows,
 }
 

@@ -39,6 +39,15 @@ Data = Annotated[
 RunData = Annotated[
     str | None, Option(help="The folder of the run's data set, if it is not in the work folder.", metavar="NAME")
 ]
+Truths = Annotated[
+    list[str] | None,
+    Option(
+        help="What to score against: a data set, files of fields, or station reports in CSV or NetCDF. Repeat it for "
+        "several files. Default: the data set that the model was trained on.",
+        metavar="NAME|FILE",
+        autocompletion=data_names,
+    ),
+]
 Device = Annotated[
     str,
     Option(help="Where to run the model: auto, cpu, cuda or cuda:N. auto takes a GPU if there is one.", metavar="NAME"),

@@ -7,34 +7,39 @@ from typer import Argument, Option
 
 import dco_cli
 from dco_cli.cli.console import say
-from dco_cli.cli.options import Member, Overlap, Rename, RunData, Workdir, data_names, run_names
+from dco_cli.cli.options import Member, Overlap, Rename, RunData, Truths, Workdir, run_names
 
 EXAMPLE = """dco plot
   dco plot first --kind curves
   dco plot --kind leads --lead 6h-5d
   dco plot out.nc --channels z500 -o z500.png
+  dco plot first rival.nc --kind spectra
+  dco plot rival.nc --lead 12h
   dco plot week --kind ranks --lead 1d,3d"""
 
 
 def command(
-    thing: Annotated[
-        str | None,
+    things: Annotated[
+        list[str] | None,
         Argument(
-            help="A run's name or folder, or a file of fields. Default: the newest run.", autocompletion=run_names
+            help="A run's name or folder, or a file of fields, of a forecast or of scores. Several runs and forecasts "
+            "are drawn together. Default: the newest run.",
+            autocompletion=run_names,
         ),
     ] = None,
     kind: Annotated[
-        Literal["maps", "curves", "leads", "ranks"] | None,
+        Literal["maps", "curves", "leads", "ranks", "errors", "spectra"] | None,
         Option(
-            help="What to draw of a run: maps of the truth, the forecast and its error; learning curves; error by "
-            "lead time; or an ensemble's rank histograms. Default: maps."
+            help="Of a run: maps of the truth, the forecast and its error, or learning curves. Of runs, forecasts or "
+            "their scores: the error at their leads, an ensemble's ranks, maps of their errors over the period, or "
+            "power spectra. Default: maps, or leads for several."
         ),
     ] = None,
     lead: Annotated[
         list[str] | None,
         Option(
-            help="The lead time of the maps, or several for --kind leads or ranks, such as 6h-5d. Default: the run's "
-            "longest for maps, and else all of its own.",
+            help="The lead time of a map, or several to score, such as 6h-5d. Default: the longest for a map, and "
+            "else all.",
             metavar="LIST",
         ),
     ] = None,
@@ -45,17 +50,12 @@ def command(
     time: Annotated[
         str | None,
         Option(
-            help="A run's initial time in the test period, or a file's valid time. Default: the last.", metavar="DATE"
+            help="The initial time of a run, or of a forecast with --lead; or else a file's valid time. Default: the "
+            "last. For scores, a period of initial times.",
+            metavar="DATE",
         ),
     ] = None,
-    truth: Annotated[
-        str | None,
-        Option(
-            help="A finer data set of the same times, to compare the run with.",
-            metavar="NAME",
-            autocompletion=data_names,
-        ),
-    ] = None,
+    truth: Truths = None,
     data: RunData = None,
     member: Member = None,
     overlap: Overlap = None,
@@ -71,18 +71,17 @@ def command(
     ] = None,
     workdir: Workdir = None,
 ) -> None:
-    """Draw a run's results, or a file's fields.
+    """Draw a run's results, a file's fields, or the scores of several models.
 
-    A run has maps, learning curves, and its error by lead time. An ensemble's forecast is drawn as maps of its
-    spread, or as plumes at points.
+    An ensemble's forecast is drawn as maps of its spread, or as plumes at points.
     """
     path = dco_cli.plot(
-        thing,
+        things or None,
         kind=kind,
         lead=lead,
         channels=channels,
         time=time,
-        truth=truth,
+        truth=truth or None,
         data=data,
         member=member,
         overlap=overlap,

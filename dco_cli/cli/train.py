@@ -67,10 +67,11 @@ def command(
         Option(help="A TOML file of [model] and [training] settings. The other options win over it.", metavar="FILE"),
     ] = None,
     truth: Annotated[
-        str | None,
+        list[str] | None,
         Option(
-            help="A finer data set of the same times, to learn downscaling from.",
-            metavar="NAME",
+            help="What to learn downscaling from: a finer data set of the same times, or station reports in CSV or "
+            "NetCDF. Repeat it for several files.",
+            metavar="NAME|FILE",
             autocompletion=data_names,
         ),
     ] = None,
@@ -106,7 +107,7 @@ def command(
         seed=seed,
         device=device,
         config=config,
-        truth=truth,
+        truth=truth or None,
         init=init,
         resume=resume,
         overwrite=overwrite,

@@ -53,10 +53,10 @@ def with_horizontal_axes(dataset: xr.Dataset, label: str) -> Horizontal:
     Times that it holds as plain variables become coordinates too, so that each field carries them.
     """
     dataset = _with_time_coordinates(dataset)
-    found = [_horizontal_coordinate(dataset, axis) for axis in _NAMES]
+    found = [horizontal_coordinate(dataset, axis) for axis in _NAMES]
     if found[0] is None or found[1] is None or _are_rotated_axes(found[0], dataset):
         if mesh := meshes.from_mapping(dataset, label):
-            return _on_mesh(dataset, mesh, [])
+            return on_mesh(dataset, mesh, [])
         _require_no_other_grid(dataset, label)
         lacking = "latitude" if found[0] is None else "longitude"
         raise NoGridError(f"{label} has no {lacking} coordinate, and no grid mapping, outside any group.")
@@ -68,7 +68,7 @@ def with_horizontal_axes(dataset: xr.Dataset, label: str) -> Horizontal:
     if lat.ndim > 1 or lon.ndim > 1 or lat.dims == lon.dims:
         constant = {dim: 0 for dim in found[0].dims if dim not in (*lat.dims, *lon.dims)}
         lat, lon = (one.isel(constant, missing_dims="ignore") for one in (found[0], found[1]))
-        return _on_mesh(dataset, meshes.from_coordinates(dataset, lat, lon, label), [lat.name, lon.name])
+        return on_mesh(dataset, meshes.from_coordinates(dataset, lat, lon, label), [lat.name, lon.name])
 
     for coordinate in lat, lon:
         if coordinate.size < 2:
@@ -79,7 +79,8 @@ def with_horizontal_axes(dataset: xr.Dataset, label: str) -> Horizontal:
     return Horizontal(bare.assign_coords(latitude=lat.values.clip(-90, 90), longitude=lon.values), None)
 
 
-def _on_mesh(dataset: xr.Dataset, mesh: FileMesh, coordinates: list[Hashable]) -> Horizontal:
+def on_mesh(dataset: xr.Dataset, mesh: FileMesh, coordinates: list[Hashable]) -> Horizontal:
+    """The dataset with the mesh's dimensions renamed, and without these coordinates."""
     names = dict(zip(mesh.dims[::-1], ("longitude", "latitude"), strict=False))
     return Horizontal(_renamed(dataset, names, coordinates), mesh)
 
@@ -90,7 +91,7 @@ def _renamed(dataset: xr.Dataset, dims: dict[Hashable, str], coordinates: list[H
     return bare.rename({old: new for old, new in dims.items() if old in bare.dims and old != new})
 
 
-def _horizontal_coordinate(dataset: xr.Dataset, axis: str) -> xr.DataArray | None:
+def horizontal_coordinate(dataset: xr.Dataset, axis: str) -> xr.DataArray | None:
     """The latitudes or the longitudes, as the file has them."""
     candidates = [name for name in dataset.variables if str(name).lower() in _NAMES[axis]]
     if not any(dataset[name].ndim == 1 for name in candidates):
@@ -183,6 +184,36 @@ def valid_times(array: xr.DataArray, label: str) -> xr.Variable | None:
     if not all(lead.broadcast_equals(leads[0]) for lead in leads):
         raise DcoError(f"{label} has several lead times that differ: {listing(found)}. Keep the one that holds.")
     return times + leads[0] if leads else times
+
+
+def forecast_times(array: xr.DataArray, label: str) -> tuple[xr.Variable, xr.Variable] | None:
+    """The valid times and the lead times, on the same dimensions. None if it has no time.
+
+    Values with no lead time, and no initial time, are analyses: their lead is zero.
+    """
+    if (valid := valid_times(array, label)) is None:
+        return None
+    coords = {str(name).lower(): coordinate.variable for name, coordinate in array.coords.items()}
+    time_name = str(_time_name(coords))
+    initial = [name for name, coordinate in coords.items() if _is_initial_time(name, coordinate)]
+    leads = _leads(coords, time_name) or _lead_in_attributes(array, time_name)
+    is_added = bool(leads)
+    leads = leads or {name: coordinate for name, coordinate in coords.items() if _is_lead(name, coordinate)}
+    leads = leads or {name: coords[name] for name in _TIMES if name in coords and holds_durations(coords[name])}
+    # Bare numbers along the times count a model's steps.
+    leads = {name: one for name, one in leads.items() if holds_durations(one) or not set(one.dims) & set(valid.dims)}
+    if leads:
+        name, coordinate = next(iter(leads.items()))
+        lead = decode_lead(coordinate, name, label)
+        # Beside a dimension of leads, a plain `time` is the initial time, whatever standard name it has kept.
+        if not (is_added or initial or time_name == "valid_time") and not set(lead.dims) <= set(valid.dims):
+            valid = valid + lead
+    elif initial:
+        lead = valid - decode_dates(coords[initial[0]], label)
+    else:
+        lead = xr.Variable((), np.timedelta64(0, "s"))
+    sizes = dict(valid.sizes) | dict(lead.sizes)
+    return valid.set_dims(sizes), lead.set_dims(sizes)
 
 
 def _time_name(coords: dict[str, xr.Variable]) -> str | None:

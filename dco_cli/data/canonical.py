@@ -1,13 +1,12 @@
 """One file's variables in canonical form: named channels, by valid time, on an ordered grid."""
 
-import itertools
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
-import pandas as pd
 import xarray as xr
 
 from dco_cli.bounds import is_precipitation
@@ -15,27 +14,29 @@ from dco_cli.data import axes
 from dco_cli.data.files import DECODER_LOCK, Opened
 from dco_cli.data.meshes import FileMesh
 from dco_cli.data.naming import Naming, units_of
-from dco_cli.data.periods import period_of
+from dco_cli.data.parts import FORECAST_DIMS, Splitter, forecast_parts, series_parts
+from dco_cli.data.stations.layouts import station_layout
 from dco_cli.data.winds import Turning, is_along_grid, with_turned_name
-from dco_cli.errors import DcoError, listing
+from dco_cli.errors import DcoError
 from dco_cli.geometry.grid import Grid
 from dco_cli.geometry.mesh import Mesh
 from dco_cli.geometry.regrid import Method, Screen, SourceMask, regrid
+from dco_cli.geometry.stations import Stations
 from dco_cli.geometry.stencil import LINEAR
-from dco_cli.precipitation import kind_of, millimetres_per_unit
+from dco_cli.precipitation import conversion_to
 from dco_cli.sizes import MAX_FILE_POINTS
 from dco_cli.storage.disk import reading
 from dco_cli.times import format_duration
-from dco_cli.variables import QUANTITIES, Channel, conversion, quantity_of
+from dco_cli.variables import Channel, conversion, quantity_of
 
 NO_TIME = np.array(["1970"], "datetime64[s]")  # stands in as the one time of a static field
-_READ_BYTES = 64e6  # read from a file at once, on its own grid and as float64
+READ_BYTES = 64e6  # read from a file at once, on its own grid and as float64
 _MOST_VERTICES = 4  # the length of the last dimension of a variable of cell bounds
 
 
 @dataclass(frozen=True)
 class Piece:
-    """A lazy part of one variable, in which no time comes twice."""
+    """A lazy part of one variable, in which no time comes twice, unless it is read as a forecast."""
 
     label: str
     array: xr.Variable  # dimensions among time, level, latitude and longitude, in the file's order
@@ -47,6 +48,9 @@ class Piece:
     release: Callable[[], None]  # closes its file until the next read
     along_grid: FileMesh | None = None  # of a wind that is yet to get its `turning`
     turning: Turning | None = None
+    # Of a piece of a forecast. Its array may have the further dimensions of `FORECAST_DIMS`.
+    leads: np.ndarray | None = None  # (time, lead), and `times` are then those of its entries, row by row
+    members: tuple[str, ...] = ()
 
     @property
     def dates(self) -> np.ndarray:
@@ -79,29 +83,43 @@ class Piece:
         `positions` index the piece's times, and ascend. The result may be a view of the caller's own array.
         """
         # Whole spans of time are read and then thinned: the decoders are slow at strides.
-        span = max(1, int(_READ_BYTES / (8 * len(levels) * self.grid.size)))
-        are_vectors = [self.channels[level].component is not None for level in levels]
-        method: Method = "conservative" if is_precipitation(self.channels[0]) else LINEAR
+        span = max(1, int(READ_BYTES / (8 * len(levels) * self.grid.size)))
         parts, done = [], 0
         while done < len(positions):
             wanted = positions[done : np.searchsorted(positions, positions[done] + span)]
-            index = {"time": slice(wanted[0], wanted[-1] + 1), "level": levels}
-            values = self._values(self.array, index)
-            if self.turning and isinstance(self.grid, Mesh):
-                values = self.turning(values, self._values(self.turning.partner, index), self.grid)
-            # Each `take` is a copy, so those that would change nothing are left out.
-            for axis, order in ((0, wanted - wanted[0]), (2, self.rows), (3, self.columns)):
-                if not np.array_equal(order, np.arange(values.shape[axis])):
-                    values = values.take(order, axis)
-            parts.append(regrid(values, self.grid, grid, method, screen, are_vectors, masks))
+            values = self.values({"time": slice(wanted[0], wanted[-1] + 1), "level": levels})[:, 0, 0]
+            parts.append(self.on(grid, _taken(values, wanted - wanted[0], 0), levels, screen, masks))
             done += len(wanted)
         return parts[0] if len(parts) == 1 else np.concatenate(parts)
+
+    def values(self, index: dict[str, Any]) -> np.ndarray:
+        """Read (time, lead, number, level, row, column) in the file's order, with any wind turned to east and north."""
+        values = self._values(self.array, index)
+        if self.turning and isinstance(self.grid, Mesh):
+            return self.turning(values, self._values(self.turning.partner, index), self.grid)
+        return values
+
+    def on(
+        self,
+        grid: Grid | Mesh,
+        values: np.ndarray,
+        levels: list[int],
+        screen: Screen,
+        masks: Sequence[SourceMask | None] = (),
+    ) -> np.ndarray:
+        """Take (fields, levels, rows, columns) of its `values` to `grid`. Stations go only to the same stations."""
+        if isinstance(self.grid, Stations) and isinstance(grid, Stations):
+            return screen(values[:, :, 0, self.grid.find(grid)])[:, :, None].astype(np.float32)
+        are_vectors = [self.channels[level].component is not None for level in levels]
+        method: Method = "conservative" if is_precipitation(self.channels[0]) else LINEAR
+        ordered = _taken(_taken(values, self.rows, 2), self.columns, 3)
+        return regrid(ordered, self.grid, grid, method, screen, are_vectors, masks)
 
     def _values(self, array: xr.Variable, index: dict[str, Any]) -> np.ndarray:
         # Dask does its own locking, and may need other threads that would wait for ours.
         with nullcontext() if array.chunks else DECODER_LOCK, reading(self.label):
             part = array.isel(index, missing_dims="ignore").compute()
-        return part.set_dims(("time", "level", "latitude", "longitude")).values
+        return part.set_dims((*FORECAST_DIMS, "level", "latitude", "longitude")).values
 
     def conversion(self, channel: Channel) -> tuple[float, float]:
         """The factor and offset to the channel's units. A known variable that names none is taken to be in them."""
@@ -119,12 +137,8 @@ class Piece:
                 "forecast taken apart, join the forecast's GRIB files into one."
             )
         units = units or channel.units
-        is_height = quantity is not None and quantity.is_height
-        if found := conversion(units, channel.units or units, is_height):
+        if found := conversion_to(channel, units):
             return found
-        own = replace(channel, units=units)
-        if kind_of(own) and kind_of(own) == kind_of(channel):  # a depth of water, and its mass
-            return (millimetres_per_unit(own) or 1) / (millimetres_per_unit(channel) or 1), 0
         raise DcoError(
             f"{channel.name} in {self.label} has units '{units}', which do not convert to "
             f"'{channel.units}'. Correct its units attribute or, if it is another variable, --rename it."
@@ -136,32 +150,54 @@ class Piece:
         return abs(encoding.get("packing_step", encoding.get("scale_factor", 0)) * self.conversion(channel)[0])
 
 
-def pieces(file: Opened, naming: Naming, member: str | None = None) -> Iterator[Piece | DcoError]:
+def _taken(values: np.ndarray, order: np.ndarray, axis: int) -> np.ndarray:
+    """`take` makes a copy, which is spared where it would change nothing."""
+    return values if np.array_equal(order, np.arange(values.shape[axis])) else values.take(order, axis)
+
+
+def pieces(
+    file: Opened, naming: Naming, member: str | None = None, as_forecasts: bool = False
+) -> Iterator[Piece | DcoError]:
     """Yield the pieces of each numeric field of the file, or why it cannot be read.
 
-    `member` picks one of an ensemble.
+    `member` picks one of an ensemble. `as_forecasts` keeps the leads and the members apart, and takes stations too.
     """
     if file.fault:
         yield DcoError(file.fault)
         return
     dataset = file.dataset
+    split: Splitter = partial(forecast_parts if as_forecasts else series_parts, naming=naming, member=member)
     try:
-        first = axes.with_horizontal_axes(dataset, file.label)
+        first = _at_stations(dataset, file.label, as_forecasts) or axes.with_horizontal_axes(dataset, file.label)
     except DcoError as fault:
         yield fault
         return
-    yield from _on_one_grid(file, first, naming, member)
+    yield from _on_one_grid(file, first, split)
     # A staggered or merged file has fields on further grids.
     for name, array in first.dataset.data_vars.items():
         is_bounds = any(1 < size <= _MOST_VERTICES and dim not in array.coords for dim, size in array.sizes.items())
         if array.ndim > 1 and not is_bounds and not _is_field(array, first):
             own = dataset.drop_dims(set(dataset.dims) - set(dataset[name].dims))
             try:
-                yield from _on_one_grid(file, axes.with_horizontal_axes(own, file.label), naming, member, name)
+                yield from _on_one_grid(file, axes.with_horizontal_axes(own, file.label), split, name)
             except axes.NoGridError:
                 continue
             except DcoError as fault:
                 yield fault
+
+
+def _at_stations(dataset: xr.Dataset, label: str, as_forecasts: bool) -> axes.Horizontal | None:
+    """None, unless its values are at stations."""
+    layout = station_layout(dataset)
+    if layout is None or not layout.lat.dims:
+        return None
+    if not as_forecasts:
+        raise DcoError(
+            f"{label} holds values at stations, and no fields. Reports can be the --truth of `dco train` and "
+            "`dco evaluate`, and a forecast at points can be scored and plotted."
+        )
+    mesh = FileMesh(layout.stations(label), layout.lat.dims, {}, None, False)
+    return axes.on_mesh(dataset, mesh, layout.variable_names)
 
 
 def _is_field(array: xr.DataArray, horizontal: axes.Horizontal) -> bool:
@@ -171,7 +207,7 @@ def _is_field(array: xr.DataArray, horizontal: axes.Horizontal) -> bool:
 
 
 def _on_one_grid(
-    file: Opened, horizontal: axes.Horizontal, naming: Naming, member: str | None, only: Hashable | None = None
+    file: Opened, horizontal: axes.Horizontal, split: Splitter, only: Hashable | None = None
 ) -> Iterator[Piece | DcoError]:
     """The pieces of the fields on the dataset's `latitude` and `longitude`, or of the one called `only`."""
     label, (dataset, mesh) = file.label, horizontal
@@ -190,10 +226,17 @@ def _on_one_grid(
     for name, array in dataset.data_vars.items():
         if _is_field(array, horizontal) and name not in ("lon2d", *bounds) and only in (None, name):
             try:
-                parts = _parts(with_turned_name(array) if mesh else array, dataset, label, naming, member)
-                for variable, channels, times in parts:
-                    along_grid = mesh if mesh and _needs_turning(variable, channels[0], dataset, mesh, label) else None
-                    yield Piece(label, variable, channels, times, grid, rows, columns, file.release, along_grid)
+                for part in split(with_turned_name(array) if mesh else array, dataset, label):
+                    is_along = mesh and _needs_turning(part.array, part.channels[0], dataset, mesh, label)
+                    yield Piece(
+                        label,
+                        grid=grid,
+                        rows=rows,
+                        columns=columns,
+                        release=file.release,
+                        along_grid=mesh if is_along else None,
+                        **part._asdict(),
+                    )
             except DcoError as fault:
                 yield fault
 
@@ -209,67 +252,3 @@ def _needs_turning(variable: xr.Variable, channel: Channel, file: xr.Dataset, me
             "northward_wind."
         )
     return is_along and mesh.mesh.is_structured
-
-
-def _parts(
-    array: xr.DataArray, file: xr.Dataset, label: str, naming: Naming, member: str | None
-) -> Iterator[tuple[xr.Variable, list[Channel], np.ndarray | None]]:
-    """Split a variable into parts in which no time comes twice, each with its channels and its times."""
-    array, is_other_member = _one_member(array, label, member)
-    times = axes.valid_times(array, label)
-    time_dims = times.dims if times is not None else ()
-    # Forecast steps and ERA5's preliminary stream are further copies of the series, merged on reading.
-    copy_dims = [dim for dim in array.dims if dim in time_dims[1:] or dim == "expver"]
-    level_dims = [dim for dim in array.dims if dim not in (*time_dims, *copy_dims, "latitude", "longitude")]
-    array = array.squeeze([dim for dim in level_dims if array.sizes[dim] == 1])
-    level_dims = [dim for dim in level_dims if dim in array.dims]
-    if len(level_dims) > 1:
-        raise DcoError(
-            f"{array.name} in {label} has dimensions {listing(level_dims)}: select one value of all but one."
-        )
-    levels = axes.levels(array, str(level_dims[0]) if level_dims else None)
-    for copy in itertools.product(*(range(array.sizes[dim]) for dim in copy_dims)):
-        index = dict(zip(copy_dims, copy, strict=True))
-        variable = array.variable.isel(index).copy(deep=False)
-        new_names = dict(zip(time_dims, ["time"], strict=False)) | dict.fromkeys(level_dims, "level")
-        variable.dims = tuple(new_names.get(dim, dim) for dim in variable.dims)
-        channels = naming.channels(str(array.name), variable, levels, file)
-        if kind_of(channels[0]) == "total":
-            period = period_of(str(array.name), variable, file, label)
-            channels = [replace(channel, period=period) for channel in channels]
-        dates = None if times is None else np.atleast_1d(times.isel(index, missing_dims="ignore").values)
-        for part, part_dates in _without_repeats(variable, dates, channels[0]):
-            if part_dates is None or not is_other_member:
-                yield part, channels, part_dates
-
-
-def _one_member(array: xr.DataArray, label: str, member: str | None) -> tuple[xr.DataArray, bool]:
-    """Select `member` of an ensemble. Also says whether the array is a lone member, and not the one asked for."""
-    coordinate = axes.member_coordinate(array)
-    if coordinate is None:
-        return array, False
-    members = [str(value) for value in coordinate.values.ravel()]
-    if len(set(members)) == 1:
-        return array, member not in (None, *members)
-    if member not in members:
-        raise DcoError(
-            f"{label} holds {len(members)} ensemble members ('{coordinate.name}': {listing(members)}), and dco needs "
-            f"one series. Choose one with --member {members[0]}."
-        )
-    return array.isel({coordinate.dims[0]: members.index(member)}, drop=True), False
-
-
-def _without_repeats(
-    variable: xr.Variable, times: np.ndarray | None, channel: Channel
-) -> Iterator[tuple[xr.Variable, np.ndarray | None]]:
-    """Split by time: the first occurrence of each, then the second... A static field has None for its times."""
-    # The CDS repeats static fields at every time.
-    if times is None or (channel.name in QUANTITIES and QUANTITIES[channel.name].kind == "static"):
-        yield variable.isel(time=0, missing_dims="ignore"), None
-    elif len(np.unique(times)) == len(times):
-        yield variable, times.astype("datetime64[s]")
-    else:
-        occurrence = pd.Series(times).groupby(times).cumcount().to_numpy()
-        for number in range(occurrence.max() + 1):
-            keep = np.flatnonzero(occurrence == number)
-            yield variable.isel(time=keep), times[keep].astype("datetime64[s]")

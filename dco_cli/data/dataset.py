@@ -1,11 +1,11 @@
 """A prepared data set, opened for reading."""
 
 import copy
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import nullcontext, suppress
 from datetime import timedelta
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import Self
 
 import numpy as np
 import xarray as xr
@@ -17,20 +17,11 @@ from dco_cli.data.store import STORE
 from dco_cli.data.windows import Windows, find_windows
 from dco_cli.data.zarr_stores import open_zarr
 from dco_cli.errors import DcoError, listing
-from dco_cli.geometry.blocks import block_length, blocks
 from dco_cli.geometry.masks import filled, stacked
 from dco_cli.storage.disk import reading
 from dco_cli.storage.manifests import DataManifest
 from dco_cli.storage.workspace import Location, Workspace
 from dco_cli.times import format_duration, format_span
-
-
-class WindowBlock(NamedTuple):
-    """Some windows, with the values at the times that they touch."""
-
-    times: np.ndarray
-    fields: np.ndarray  # (time, channel, row, column)
-    windows: Windows  # as positions in these two
 
 
 class DataSet:
@@ -136,10 +127,3 @@ class DataSet:
             + (f"Leads that fit: {listing(valid)}. Choose one, or prepare" if valid else "Prepare")
             + " a longer period with --val-from and --test-from."
         )
-
-    def window_blocks(self, names: Sequence[str], windows: Windows, most: int | None = None) -> Iterator[WindowBlock]:
-        """Read the windows in blocks that fit in memory, each of `most` windows at most, with their masks filled."""
-        length = min(block_length(len(names), self.grid), most or len(windows))
-        for block in blocks(len(windows), length):
-            touched, local = np.unique(windows[block].positions, return_inverse=True)
-            yield WindowBlock(self.times[touched], self.read_filled(names, touched), Windows(local.reshape(-1, 3)))

@@ -53,10 +53,11 @@ class Opened(NamedTuple):
     fault: str = ""  # why a part of the file is not in `dataset`
 
 
-def open_files(files: Files, scratch: Path, label: str | None = None) -> Iterator[Opened]:
+def open_files(files: Files, scratch: Path, label: str | None = None, with_grib: bool = True) -> Iterator[Opened]:
     """Open files, folders, globs and xarray objects, lazily and one by one.
 
     Zips and compressed files are unpacked under `scratch`. `label` stands for the files' own names in messages.
+    Without `with_grib`, a plain GRIB file, which takes long to index, ends them.
     """
     items = [files] if isinstance(files, str | os.PathLike | xr.Dataset | xr.DataArray) else files
     for item in items:
@@ -64,7 +65,10 @@ def open_files(files: Files, scratch: Path, label: str | None = None) -> Iterato
             dataset = item if isinstance(item, xr.Dataset) else item.to_dataset(name=item.name or "field")
             yield Opened(label or str(item.encoding.get("source", "the dataset")), dataset)
         else:
-            for path in _expand(as_path(item)):
+            for path in expand(as_path(item)):
+                with reading(str(path)):
+                    if not with_grib and path.is_file() and _GRIB_START.search(_head(path)):
+                        return
                 yield from (opened._replace(path=path) for opened in _open(path, label or str(path), scratch))
 
 
@@ -78,7 +82,7 @@ def is_zarr(path: Path) -> bool:
     return any((path / name).is_file() for name in (".zgroup", ".zmetadata", "zarr.json"))
 
 
-def _expand(path: Path) -> list[Path]:
+def expand(path: Path) -> list[Path]:
     """The files and Zarr stores that a path, a folder or a glob stands for."""
     with reading(str(path)):
         exists = path.exists()
@@ -95,7 +99,7 @@ def _walk(path: Path) -> Iterator[Path]:
     """The weather files under `path`, known by suffix or by their first bytes. Work folders are passed over."""
     try:
         if not path.is_dir():
-            if _has_weather_suffix(path) or (path.is_file() and _has_weather_head(path)):
+            if has_weather_suffix(path) or (path.is_file() and _has_weather_head(path)):
                 yield path
         elif is_zarr(path):
             yield path
@@ -112,7 +116,8 @@ def is_work_folder(path: Path) -> bool:
     return any(path.glob(f"data/*/{MANIFEST}")) and any(path.glob(f"data/*/{STORE}"))
 
 
-def _has_weather_suffix(path: Path) -> bool:
+def has_weather_suffix(path: Path) -> bool:
+    """Whether its name is that of a NetCDF, GRIB or zip file, perhaps compressed."""
     uncompressed = path.with_suffix("") if path.suffix.lower() in _COMPRESSED_SUFFIXES else path
     return uncompressed.suffix.lower() in _SUFFIXES
 

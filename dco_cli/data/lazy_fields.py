@@ -14,6 +14,7 @@ from dco_cli.errors import DcoError, listing
 from dco_cli.geometry.grid import Grid
 from dco_cli.geometry.mesh import Mesh
 from dco_cli.geometry.regrid import SourceMask
+from dco_cli.geometry.stations import Places
 from dco_cli.times import format_time
 from dco_cli.variables import Channel
 
@@ -37,7 +38,7 @@ class LazyFields:
         """`times`, or the one stand-in time of static channels."""
         return NO_TIME if self.times is None else self.times
 
-    def read(self, grid: Grid, allow_nan: bool | np.ndarray = False) -> np.ndarray:
+    def read(self, grid: Places, allow_nan: bool | np.ndarray = False) -> np.ndarray:
         """Read the fields as float32 (times, channels, rows, columns) on `grid`, in the channels' units.
 
         Missing values are refused, unless `allow_nan`, which may also say where: (channel, row, column).
@@ -54,7 +55,7 @@ class LazyFields:
             )
         return out
 
-    def _merge(self, piece: Piece, grid: Grid, out: np.ndarray, suppliers: np.ndarray) -> None:
+    def _merge(self, piece: Piece, grid: Places, out: np.ndarray, suppliers: np.ndarray) -> None:
         """Read what `piece` has of these channels and times into `out`, and note it in `suppliers`."""
         rows = np.searchsorted(self.dates, piece.dates).clip(max=len(self.dates) - 1)
         positions = np.flatnonzero(self.dates[rows] == piece.dates)

@@ -21,6 +21,7 @@ from dco_cli.errors import DcoError, listing
 from dco_cli.geometry.grid import Grid
 from dco_cli.geometry.mesh import Mesh
 from dco_cli.geometry.regrid import SourceMask
+from dco_cli.geometry.stations import Places
 from dco_cli.precipitation import is_all_precipitation, kind_of
 from dco_cli.progress import log
 from dco_cli.storage.disk import reading
@@ -45,11 +46,11 @@ class Series:
         self._unturned: list[Piece] = []  # winds that wait for their other component
         self._source_masks: SourceMasks = {}
 
-    def add(self, file: Opened, naming: Naming, member: str | None = None) -> None:
+    def add(self, file: Opened, naming: Naming, member: str | None = None, as_forecasts: bool = False) -> None:
         """Take in the fields of one file. Those that cannot be read are noted in `faults`."""
         self._files.append(file)
         with reading(file.label):
-            outcomes = list(pieces(file, naming, member))
+            outcomes = list(pieces(file, naming, member, as_forecasts))
         file.release()
         found = [outcome for outcome in outcomes if isinstance(outcome, Piece)]
         self.faults |= {str(outcome): None for outcome in outcomes if isinstance(outcome, DcoError)}
@@ -110,11 +111,13 @@ class Series:
         for fault in self.faults:
             log.warning(f"Left out: {fault}")
 
+    def attributes(self, key: str) -> list[str]:
+        """The distinct things that the files with changing fields say under a global attribute."""
+        return list(dict.fromkeys(filter(None, (str(attrs.get(key, "")) for attrs in self._attrs))))
+
     def attribute(self, key: str) -> str:
-        """What the files with changing fields say under a global attribute, or nothing."""
-        texts = (str(attrs.get(key, "")) for attrs in self._attrs)
-        distinct = list(dict.fromkeys(text for text in texts if text))
-        return "; ".join(distinct[:3])
+        """The first few of those in one text, or nothing."""
+        return "; ".join(self.attributes(key)[:3])
 
     @property
     def origin(self) -> str:
@@ -195,7 +198,7 @@ class Series:
                         self._source_masks[name, source] = SourceMask(is_masked, least_weight)
 
     def read(
-        self, channels: Sequence[Channel], times: np.ndarray | None, grid: Grid, allow_nan: bool | np.ndarray = False
+        self, channels: Sequence[Channel], times: np.ndarray | None, grid: Places, allow_nan: bool | np.ndarray = False
     ) -> np.ndarray:
         """Read fields as float32 (times, channels, rows, columns) on `grid`, in the channels' units.
 
@@ -227,10 +230,14 @@ def open_series(
     label: str | None = None,
     rename: Renames | None = None,
     wanted: Collection[str] = (),
+    as_forecasts: bool = False,
+    checks_renames: bool = True,
 ) -> Iterator[Series]:
     """Open files as one series. `member`, `overlap` and `rename` are the commands' options.
 
     `label` stands for the files' own names in messages. `wanted` holds the channels that will be asked for by name.
+    With `as_forecasts`, leads and members are kept apart, and the series is for `ForecastFiles` to read.
+    Without `checks_renames`, a `rename` may be meant for other files.
     """
     naming = Naming(parse_renames(rename), wanted)
     with tempfile.TemporaryDirectory(prefix="dco-") as scratch:
@@ -238,13 +245,13 @@ def open_series(
         try:
             with DECODER_LOCK:
                 opened = open_files(files, Path(scratch), label)
-                _add_files(series, opened, naming, None if member is None else str(member))
+                _add_files(series, opened, naming, None if member is None else str(member), as_forecasts)
                 series.turn_winds()
                 series.find_precipitation(wanted)
             if not series.channels:
                 series.require_readable(None)
                 raise DcoError("The files hold no field on latitude and longitude.")
-            if not series.faults:  # or else a variable may lie behind one
+            if checks_renames and not series.faults:  # or else a variable may lie behind one
                 naming.require_renames_used()
             yield series
         finally:
@@ -260,15 +267,15 @@ def _are_partners(first: Piece, second: Piece) -> bool:
     return same_times and same_units and all(map(are_one_vector, first.channels, second.channels))
 
 
-def _add_files(series: Series, files: Iterator[Opened], naming: Naming, member: str | None) -> None:
+def _add_files(series: Series, files: Iterator[Opened], naming: Naming, member: str | None, as_forecasts: bool) -> None:
     """Add the files, but leave out dco's own forecasts if the others have any changing field."""
     forecasts = []
     for file in files:
-        if FORECAST_MARK in file.dataset.attrs:
+        if FORECAST_MARK in file.dataset.attrs and not as_forecasts:
             forecasts.append(file)
             file.release()
         else:
-            series.add(file, naming, member)
+            series.add(file, naming, member, as_forecasts)
     # A glob soon catches the last output, which must not pass for the latest weather.
     if forecasts and not all(map(series.is_static, series.channels)):
         log.warning(f"Left out, as dco's own forecasts: {listing(file.label for file in forecasts)}.")

@@ -10,6 +10,8 @@ DIMS = ("time", "latitude", "longitude")
 FORECAST_MARK = "training_data_fingerprint"  # an attribute of every forecast file
 # The same in GRIB: the centre, which is none, and the generating process.
 FORECAST_GRIB_MARK = {"centre": 255, "generatingProcessIdentifier": 220}
+# The attributes that say which dates its run has seen, each as START/END with the end left out.
+SEEN_PERIODS = ("training_period", "validation_period")
 ENSEMBLE_DIMS = ("number", "quantile")  # a forecast may have one of these
 
 

@@ -7,27 +7,16 @@ the mean of the envelopes is a single cubic.
 Indices are unsigned, or count up from 0, which spares numba's test for negative ones and lets loops vectorise.
 """
 
-from collections.abc import Callable
-from typing import Any
-
-import numba
 import numpy as np
+
+from dco_cli.compiling import compiled
 
 # A remainder with a smaller range or absolute sum is not decomposed further.
 _LEAST_RANGE, _LEAST_SUM = 0.001, 0.005
 _MIRRORED = 4  # knots beyond the extrema at each end, two for each envelope
-_NUMBA_OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "fastmath": {"contract"}}
 
 
-def compiled(kernel: Callable[..., Any]) -> Callable[..., Any]:
-    """Compile a function with numba, to run without the GIL, and keep the result on disk for the next process."""
-    try:
-        return numba.njit(kernel, cache=True, **_NUMBA_OPTIONS)
-    except RuntimeError:  # in a read-only container numba has nowhere to keep it, and compiles it each time
-        return numba.njit(kernel, **_NUMBA_OPTIONS)
-
-
-@compiled
+@compiled("contract")
 def _mark_extrema(signal: np.ndarray, marks: np.ndarray) -> None:
     """Set `marks` to 1 at each extremum, and to 0 elsewhere."""
     has_ties = False
@@ -40,7 +29,7 @@ def _mark_extrema(signal: np.ndarray, marks: np.ndarray) -> None:
         _mark_flat_extrema(signal, marks)
 
 
-@compiled
+@compiled("contract")
 def _mark_flat_extrema(signal: np.ndarray, marks: np.ndarray) -> None:
     """Mend `marks` where neighbours are equal: a flat run is one extremum, at its midpoint."""
     last, end = len(signal) - 1, 0
@@ -58,7 +47,7 @@ def _mark_flat_extrema(signal: np.ndarray, marks: np.ndarray) -> None:
         end += 1
 
 
-@compiled
+@compiled("contract")
 def _list_marks(marks: np.ndarray, places: np.ndarray) -> int:
     """Fill `places` with the indices of the marks, and return their number."""
     # No branch here: in the first IMF an extremum comes every few points, unpredictably.
@@ -69,7 +58,7 @@ def _list_marks(marks: np.ndarray, places: np.ndarray) -> int:
     return int(np.int64(count))
 
 
-@compiled
+@compiled("contract")
 def _mirror(signal: np.ndarray, extrema: np.ndarray, edge: int, x: np.ndarray, y: np.ndarray) -> tuple[int, int]:
     """Fill in the knots beyond one end. `extrema` run inward from the edge, and `x` and `y` outward.
 
@@ -90,7 +79,7 @@ def _mirror(signal: np.ndarray, extrema: np.ndarray, edge: int, x: np.ndarray, y
     return 2 if ranks[2] < count else 0, 3 if ranks[3] < count else 1
 
 
-@compiled
+@compiled("contract")
 def _fit_splines(x: np.ndarray, y: np.ndarray, ends: tuple[tuple[int, int], ...], work: np.ndarray) -> None:
     """Fill `work` with the width and slope of the interval after each knot, and a sixth of the curvature at it.
 
@@ -122,7 +111,7 @@ def _fit_splines(x: np.ndarray, y: np.ndarray, ends: tuple[tuple[int, int], ...]
             curve[last] = curve[last - 2] + (curve[last - 2] - curve[last - 4]) * width[last - 2] / width[last - 4]
 
 
-@compiled
+@compiled("contract")
 def _solve(below: np.ndarray, middle: np.ndarray, above: np.ndarray, values: np.ndarray) -> None:
     """Thomas's algorithm, in place, for two tridiagonal systems whose rows take turns."""
     ratio = other_ratio = value = other_value = 0.0
@@ -137,7 +126,7 @@ def _solve(below: np.ndarray, middle: np.ndarray, above: np.ndarray, values: np.
         value, other_value = other_value, values[row]
 
 
-@compiled
+@compiled("contract")
 def _mean_cubics(x: np.ndarray, y: np.ndarray, work: np.ndarray, cubics: np.ndarray) -> None:
     """Fill `cubics` with the mean envelope after each knot, in powers of the distance from that knot."""
     width, slope, curve, linear, cubic = work[0], work[1], work[2], work[3], work[4]
@@ -152,7 +141,7 @@ def _mean_cubics(x: np.ndarray, y: np.ndarray, work: np.ndarray, cubics: np.ndar
         cubics[i + 1, 3] = (cubic[i + 1] + cubic[i]) / 2
 
 
-@compiled
+@compiled("contract")
 def _subtract_mean(mode: np.ndarray, marks: np.ndarray, x: np.ndarray, cubics: np.ndarray) -> None:
     """Subtract the mean envelope from `mode`. It needs no branch: each mark moves on to the next cubic."""
     start, end = _MIRRORED, len(x) - _MIRRORED
@@ -170,7 +159,7 @@ def _subtract_mean(mode: np.ndarray, marks: np.ndarray, x: np.ndarray, cubics: n
         mode[i] -= cubics[knot, 0] + s * (cubics[knot, 1] + s * (cubics[knot, 2] + s * cubics[knot, 3]))
 
 
-@compiled
+@compiled("contract")
 def _is_spent(remainder: np.ndarray) -> bool:
     """Whether what is left of a signal is too small to hold another IMF."""
     low, high, total = np.inf, -np.inf, 0.0
@@ -181,7 +170,7 @@ def _is_spent(remainder: np.ndarray) -> bool:
     return True
 
 
-@compiled
+@compiled("contract")
 def decompose_rows(signals: np.ndarray, sifts: int, imfs: np.ndarray) -> None:
     """Write the IMFs of each row of `signals` (signals, points) into `imfs` (signals, IMFs, points).
 

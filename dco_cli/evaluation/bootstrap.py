@@ -1,14 +1,24 @@
 """How sure a difference between two models is."""
 
 import math
+from collections.abc import Callable
+from functools import lru_cache
 
 import numpy as np
+from scipy import sparse
 from scipy.special import stdtrit
 
+from dco_cli.evaluation.sums import ratio
+
 DEFINITIONS = {
-    "rmse_difference": "rmse minus that of the first run at this lead",
+    "rmse_difference": "rmse minus that of the first model at this lead",
     "difference_low": "the lower end of its 95% interval, by a paired block bootstrap over the forecasts",
     "difference_high": "the upper end of that interval",
+}
+CRPS_DEFINITIONS = {
+    "crps_difference": "crps minus that of the first model at this lead",
+    "crps_difference_low": "the lower end of its 95% interval, likewise",
+    "crps_difference_high": "the upper end of that interval",
 }
 _DRAWS = 2000
 _LEAST_BLOCKS = 5
@@ -26,26 +36,44 @@ def forecasts_per_block(count: int, per_day: float) -> int:
 
 
 def rmse_difference(squares: np.ndarray, reference: np.ndarray, per_day: float) -> np.ndarray:
-    """One model's RMSE minus another's, and the two ends of its 95% interval: (3, channel).
+    """One model's RMSE minus another's, as `differences` gives it, from their MSEs as (forecast, channel)."""
+    both = np.stack([reference, squares], 1)
+    return differences(both, np.ones_like(both), per_day, np.sqrt)[:, 1]
 
-    `squares` and `reference` are their mean squared errors, as (forecast, channel). Both are resampled in the same
-    circular blocks of consecutive forecasts. Fewer than five forecasts give no interval.
+
+def differences(
+    sums: np.ndarray, weights: np.ndarray, per_day: float, score: Callable[[np.ndarray], np.ndarray] = np.asarray
+) -> np.ndarray:
+    """Each model's score minus the first's, and the two ends of its 95% interval: (3, model, column).
+
+    `sums` and their `weights` are (forecast, model, column), and the `score` is of their ratio. All models are
+    resampled in the same circular blocks of consecutive forecasts. Fewer than five forecasts give no interval.
     """
-    count = len(squares)
+    count = len(sums)
     length = forecasts_per_block(count, per_day)
-    both = np.stack([squares, reference], 1)
-    rmse, reference_rmse = np.sqrt(both.mean(0))
-    difference = rmse - reference_rmse
+    scores = score(ratio(sums.sum(0), weights.sum(0)))
+    difference = scores - scores[:1]
+    if count < _LEAST_BLOCKS:
+        return np.stack([difference, *np.full((2, *difference.shape), np.nan)])
 
-    block_means = np.mean([np.roll(both, -shift, 0) for shift in range(length)], 0)  # by the block's first forecast
-    blocks_per_draw = math.ceil(count / length)
-    starts = np.random.default_rng(0).integers(count, size=(_DRAWS, blocks_per_draw))
-    draws = np.sqrt(sum(block_means[column] for column in starts.T) / blocks_per_draw)
-    ends = np.percentile(draws[:, 0] - draws[:, 1], [2.5, 97.5], 0)
+    def drawn(values: np.ndarray) -> np.ndarray:
+        running = np.cumsum(np.concatenate([0 * values[:1], values, values[:length]]), 0, float)
+        by_block = running[length:-1] - running[:count]  # by the block's first forecast
+        return (_draws(count, length) @ by_block.reshape(count, -1)).reshape(_DRAWS, *values.shape[1:])
 
-    widening = _widening(count / length) if count >= _LEAST_BLOCKS else math.nan
-    low, high = difference + widening * (ends - difference)
+    draws = score(ratio(drawn(sums).clip(min=0), drawn(weights)))
+    # A draw may hold no truth for a channel that has little. It then says nothing either way.
+    gaps = np.nan_to_num(draws - draws[:, :1] - difference)
+    low, high = difference + _widening(count / length) * np.percentile(gaps, [2.5, 97.5], 0)
     return np.stack([difference, low, high])
+
+
+@lru_cache(4)
+def _draws(count: int, length: int) -> sparse.csr_array:
+    """(draw, forecast): how many of each draw's blocks start at each forecast."""
+    starts = np.random.default_rng(0).integers(count, size=(_DRAWS, math.ceil(count / length)))
+    rows = np.arange(0, starts.size + 1, starts.shape[1])
+    return sparse.csr_array((np.ones(starts.size), starts.ravel(), rows), (_DRAWS, count))
 
 
 def _widening(blocks: float) -> float:

@@ -1,18 +1,24 @@
 """The usual weather for a place, an hour and a season: a baseline, and what anomalies are taken from."""
 
 import math
+from collections.abc import Callable
+from typing import Self
 
 import numpy as np
 
 from dco_cli.data.dataset import DataSet
 from dco_cli.errors import DcoError
-from dco_cli.geometry.blocks import block_length, blocks
-from dco_cli.models.diurnal import year_angle
-from dco_cli.seasons import day_of_year, days_to_nearest, is_unseen, sees_whole_year
+from dco_cli.evaluation.sums import area_weights, ratio
+from dco_cli.geometry.blocks import BLOCK_BYTES, blocks
+from dco_cli.progress import track
+from dco_cli.seasons import day_of_year, days_to_nearest, is_unseen, sees_whole_year, year_angle
 
 _DAY_S = 86400
 _MOST_HARMONICS = 2
 _DAYS_PER_SAMPLE = 7  # weather stays alike for about this long, so a period holds few independent samples
+_LEAST_SINGULAR_VALUE = 1e-6  # relative: an hour with few times gets no wild harmonics
+
+Reader = Callable[[np.ndarray], np.ndarray]  # from ascending times to (time, channel, ...)
 
 
 def harmonics(angle: np.ndarray, count: int) -> np.ndarray:
@@ -21,19 +27,45 @@ def harmonics(angle: np.ndarray, count: int) -> np.ndarray:
     return np.stack([np.ones_like(angle), *waves], -1)
 
 
-class Climatology:
-    """Each grid point's mean over the training period, by hour of day and by season.
+class _HourSums:
+    """What the least squares of one hour of the day need: each term's products with the values, at each point."""
 
-    A period that sees the whole year gets two annual harmonics. In a shorter one, each target gets as many as its data
-    supports, and a date outside the period's seasons gets the values of the nearest day within them. A masked point
-    has those of the nearest valid one.
+    def __init__(self, terms: int, size: int) -> None:
+        self._gram, self._products, self._squares = np.zeros((terms, terms)), np.zeros((terms, size)), np.zeros(size)
+        self._missing: np.ndarray | None = None  # each term's sum over the times that a point lacks
+
+    def add(self, basis: np.ndarray, values: np.ndarray) -> None:
+        """Of (time, term) and (time, point)."""
+        self._gram += basis.T @ basis
+        if np.isnan(values.max()):
+            missing = basis.T @ np.isnan(values)
+            self._missing = missing if self._missing is None else self._missing + missing
+            values = np.nan_to_num(values)
+        precise = values.astype(float)
+        self._products += basis.T @ precise
+        self._squares += np.einsum("tp,tp->p", precise, precise)
+
+    def fit(self, terms: int) -> tuple[np.ndarray, np.ndarray]:
+        """The coefficients of the first so many terms, (term, point), and each point's sum of squared residuals."""
+        products, squares = self._products[:terms], self._squares
+        if self._missing is not None:
+            mean = ratio(products[0], np.round(self._gram[0, 0] - self._missing[0]))
+            products, squares = products + mean * self._missing[:terms], squares + mean**2 * self._missing[0]
+        coefficients = np.linalg.pinv(self._gram[:terms, :terms], rcond=_LEAST_SINGULAR_VALUE**2) @ products
+        return coefficients, squares - (coefficients * products).sum(0)
+
+
+class Climatology:
+    """Each point's mean over some times, by hour of day and by season.
+
+    Times that see the whole year get two annual harmonics. With fewer, each channel gets as many as its data supports,
+    and a date outside their seasons gets the values of the nearest day within them. A missing value counts as its
+    point's mean for that hour. A point with no value at all has NaN.
     """
 
-    def __init__(self, data: DataSet, targets: list[str], until: np.datetime64) -> None:
-        times = data.times[data.times < until]
-        if not len(times):
-            raise DcoError(f"'{data.name}' has no training period to take a climatology from. Prepare it whole.")
-        self._grid = data.grid
+    def __init__(self, read: Reader, times: np.ndarray, weights: np.ndarray) -> None:
+        """`weights` is (channel, point). They serve to choose the number of harmonics."""
+        self.times, self._shape = times, weights.shape
         self._hours_s = np.unique(times.astype(np.int64) % _DAY_S)
         self.seen_days = np.unique(day_of_year(times))
         self._has_whole_year = sees_whole_year(self.seen_days)
@@ -41,70 +73,67 @@ class Climatology:
         samples = len(np.unique(times.astype("datetime64[D]"))) / _DAYS_PER_SAMPLE
         affordable = [count for count in range(1, _MOST_HARMONICS + 1) if samples > _terms(count) + 1]
         counts = [_MOST_HARMONICS] if self._has_whole_year else [0, *affordable]
-        fits, residuals = self._fit(data, targets, times, counts)
-        chosen = np.zeros(len(targets), int)
-        if len(counts) > 1:
-            chosen = np.argmin([_akaike(residuals[n], _terms(count), samples) for n, count in enumerate(counts)], 0)
-        # For each target, its number of harmonics and its coefficients, (terms, points).
-        self._fits = [(counts[n], fits[n][:, target]) for target, n in enumerate(chosen)]
+        self._harmonics = counts[-1]
+        by_hour = self._sums(read)
 
-    def _fit(
-        self, data: DataSet, targets: list[str], times: np.ndarray, counts: list[int]
-    ) -> tuple[list[np.ndarray], list[np.ndarray]]:
-        """Least squares for each count of harmonics, in one pass over the data.
+        def akaike(count: int) -> np.ndarray:
+            residuals = np.nansum([sums.fit(_terms(count))[1] for sums in by_hour], 0).reshape(self._shape)
+            return _akaike((residuals * weights).sum(1), _terms(count), samples)
 
-        Returns the coefficients, each (terms, targets, points), and each target's sum of squared residuals.
-        """
-        bases = [self._basis(times, count) for count in counts]
-        solutions = [np.linalg.pinv(basis, rcond=1e-6) for basis in bases]
-        fits = [np.zeros((basis.shape[1], len(targets), data.grid.size)) for basis in bases]
-        total, is_valid = np.zeros(len(targets)), data.is_valid(targets)
-        usual = _point_means(data, targets, len(times)) if data.manifest.with_holes else None
-        for block in blocks(len(times), block_length(len(targets), data.grid)):
-            fields = data.read_filled(targets, block)
-            if usual is not None:
-                fields = np.where(np.isnan(fields), usual, fields)
-            for fit, solution in zip(fits, solutions, strict=True):
-                fit += (solution[:, block] @ fields.reshape(len(fields), -1)).reshape(fit.shape)
-            if len(counts) > 1:
-                total += data.grid.mean_square(fields * is_valid).sum(0)
-        if len(counts) == 1:
-            return fits, []
-        residuals = []
-        for basis, fit in zip(bases, fits, strict=True):
-            fitted = np.tensordot(np.linalg.qr(basis, "r"), fit, 1)  # as long as the fit at all times would be
-            residuals.append(
-                total - data.grid.mean_square(fitted.reshape(-1, len(targets), *data.grid.shape) * is_valid).sum(0)
-            )
-        return fits, residuals
+        chosen = np.argmin(list(map(akaike, counts)), 0) if len(counts) > 1 else np.zeros(len(weights), int)
+        # (hour, term, channel, point), with zeros for the terms that a channel does not get.
+        coefficients = np.zeros((len(by_hour), _terms(self._harmonics), *self._shape), np.float32)
+        for hour, sums in enumerate(by_hour):
+            for index in np.unique(chosen):
+                fit = sums.fit(_terms(counts[index]))[0].reshape(-1, *self._shape)
+                coefficients[hour][: len(fit), chosen == index] = fit[:, chosen == index]
+        if (is_unknown := np.isnan(coefficients)).any():  # a station that never reports at some hour
+            np.copyto(coefficients, ratio(np.nansum(coefficients, 0), (~is_unknown).sum(0)), where=is_unknown)
+        self._coefficients = coefficients.reshape(*coefficients.shape[:2], -1)
 
-    def _basis(self, times: np.ndarray, count: int) -> np.ndarray:
-        """(times, terms): `count` annual harmonics for each hour of day. An hour never seen counts as the nearest."""
+    @classmethod
+    def of(cls, data: DataSet, names: list[str], until: np.datetime64) -> Self:
+        """Of a data set's times before `until`. A masked point has the values of the nearest valid one."""
+        times = data.times[data.times < until]
+        if not len(times):
+            raise DcoError(f"'{data.name}' has no training period to take a climatology from. Prepare it whole.")
+        weights = area_weights(data.grid) * data.is_valid(names).reshape(len(names), -1)
+        return cls(lambda some: data.read_filled(names, np.searchsorted(data.times, some)), times, weights)
+
+    def _sums(self, read: Reader) -> list[_HourSums]:
+        size = math.prod(self._shape)
+        by_hour = [_HourSums(_terms(self._harmonics), size) for _ in self._hours_s]
+        with track("Climatology", len(self.times)) as advance:
+            for block in blocks(len(self.times), max(1, int(BLOCK_BYTES / (4 * size)))):
+                times = self.times[block]
+                values, hours, basis = read(times).reshape(len(times), size), self._hours(times), self._basis(times)
+                for hour in np.unique(hours):
+                    by_hour[hour].add(basis[hours == hour], values[hours == hour])
+                advance(len(times))
+        return by_hour
+
+    def _hours(self, times: np.ndarray) -> np.ndarray:
+        """Each time's index among the hours of the day. One that was never seen counts as the nearest."""
+        apart_s = (times.astype(np.int64)[:, None] - self._hours_s + _DAY_S // 2) % _DAY_S - _DAY_S // 2
+        return np.abs(apart_s).argmin(1)
+
+    def _basis(self, times: np.ndarray) -> np.ndarray:
+        """(time, term)"""
         seconds = times.astype(np.int64)
-        apart = np.abs((seconds[:, None] - self._hours_s + _DAY_S // 2) % _DAY_S - _DAY_S // 2)
-        hours = np.eye(len(self._hours_s))[apart.argmin(1)]
         if not self._has_whole_year:
             seconds = seconds + _DAY_S * days_to_nearest(self.seen_days, day_of_year(times))
-        return (hours[:, :, None] * harmonics(year_angle(seconds), count)[:, None]).reshape(len(times), -1)
+        return harmonics(year_angle(seconds), self._harmonics)
 
     def __call__(self, times: np.ndarray) -> np.ndarray:
-        """(times, targets, rows, columns)"""
-        fields = np.stack([self._basis(times, count) @ fit for count, fit in self._fits], 1, dtype=np.float32)
-        return fields.reshape(len(times), len(self._fits), *self._grid.shape)
+        """Float32 (time, channel, point)."""
+        values = np.empty((len(times), math.prod(self._shape)), np.float32)
+        for out, hour, terms in zip(values, self._hours(times), self._basis(times).astype(np.float32), strict=True):
+            np.matmul(terms, self._coefficients[hour], out=out)
+        return values.reshape(len(times), *self._shape)
 
     def knows_season(self, times: np.ndarray) -> np.ndarray:
+        """Whether each of these times lies near some day of the year that it has seen."""
         return ~is_unseen(self.seen_days, day_of_year(times))
-
-
-def _point_means(data: DataSet, targets: list[str], count: int) -> np.ndarray:
-    """(target, row, column): over the first so many times, to stand in for a hole. With no value, the field's mean."""
-    sums, counts = np.zeros((2, len(targets), *data.grid.shape))
-    for block in blocks(count, block_length(len(targets), data.grid)):
-        fields = data.read_filled(targets, block)
-        sums += np.nansum(fields, 0, np.float64)
-        counts += (~np.isnan(fields)).sum(0)
-    overall = np.array([data.manifest.moments[name].mean for name in targets])[:, None, None]
-    return np.where(counts > 0, sums / counts.clip(min=1), overall).astype(np.float32)
 
 
 def _terms(harmonic_count: int) -> int:

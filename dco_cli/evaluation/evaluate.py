@@ -1,209 +1,233 @@
-"""Scores of runs, beside those of the simple baselines."""
+"""Scores of runs and of forecast files, beside those of the simple baselines."""
 
-from collections.abc import Iterable
+import math
+from collections import Counter
+from contextlib import ExitStack
 from datetime import timedelta
 from os import PathLike
+from pathlib import Path
 
 import numpy as np
 import xarray as xr
 
-from dco_cli.data.dataset import DataSet
+from dco_cli.data.lazy_fields import Overlap
+from dco_cli.data.naming import Renames
 from dco_cli.data.splits import PERIOD_NAMES, Split
-from dco_cli.errors import DcoError, listing
-from dco_cli.evaluation import bootstrap
-from dco_cli.evaluation import thresholds as at_thresholds
-from dco_cli.evaluation.sums import DEFINITIONS, ENSEMBLE_DEFINITIONS, RANK_DEFINITION
-from dco_cli.evaluation.thresholds import USUAL_THRESHOLDS_MM, Thresholds, parse_thresholds
-from dco_cli.evaluation.verification import ALL_BASELINES, LabelledSums, Verification, round_leads
+from dco_cli.data.stations.report_tables import Sources, as_list
+from dco_cli.errors import DcoError
+from dco_cli.evaluation import score_files
+from dco_cli.evaluation.baselines import parse_baselines
+from dco_cli.evaluation.breakdowns import Breakdown, Regions, parse_kinds, parse_regions
+from dco_cli.evaluation.comparison import Comparison
+from dco_cli.evaluation.entrants import Entrants, data_of_files, data_of_runs, labelled, load_runs, open_files
+from dco_cli.evaluation.scoring import Scorer
+from dco_cli.evaluation.tables import Tables
+from dco_cli.evaluation.thresholds import Thresholds, chosen_thresholds, in_own_units
+from dco_cli.evaluation.truths import Truth, data_set_among
 from dco_cli.geometry.grid import Grid
-from dco_cli.models.noise import Members
-from dco_cli.precipitation import kind_of
-from dco_cli.runs import Run
-from dco_cli.sizes import MAX_TIME_BYTES
+from dco_cli.sizes import MAX_SCORES, MAX_TIME_BYTES
 from dco_cli.storage.disk import format_bytes
-from dco_cli.storage.workspace import Location
+from dco_cli.storage.workspace import Location, Workspace, as_path
+from dco_cli.text import Words
+from dco_cli.time_values import Times, parse_times
 from dco_cli.times import Leads, parse_leads
+from dco_cli.variables import parse_channels
+from dco_cli.workers import CORES, open_workers
+
+_MAP_BYTES = 48  # for each value of a map: its three sums, in the tally and in the blocks under way
+_MOST_THREADS = 8  # each holds a block, and they take turns to read
 
 
 def evaluate(
-    runs: Location | Iterable[Location] | None = None,
+    runs: Entrants | None = None,
     *,
+    truth: Sources | None = None,
     lead: Leads | None = None,
+    time: Times | None = None,
+    split: Split | None = None,
+    channels: Words | None = None,
+    by: Words | None = None,
+    region: Regions | None = None,
+    maps: bool = False,
+    spectra: bool = False,
+    baselines: Words | None = None,
     ensemble: int | None = None,
     seed: int | None = None,
     thresholds: Thresholds | None = None,
-    split: Split = "test",
+    output: Location | None = None,
     data: Location | None = None,
-    truth: Location | None = None,
+    member: str | int | None = None,
+    overlap: Overlap | None = None,
+    rename: Renames | None = None,
+    cluster: str | None = None,
     device: str = "auto",
     workdir: Location | None = None,
 ) -> xr.Dataset:
-    """Score runs beside persistence, climatology and a local linear regression.
+    """Score runs and forecast files on the cases that they all have, beside simple baselines.
 
-    An ensemble also gets its fair CRPS, spread and rank histogram, beside a climatological ensemble and the regression
-    dressed with its own errors.
+    The baselines are persistence, climatology and a local linear regression. An ensemble also gets its fair CRPS,
+    spread and rank histogram, beside a climatological ensemble and the regression dressed with its own errors.
 
     Args:
-        runs: One run's name or folder, or several. Default: the newest. Several also get their differences from the
-            first, with intervals.
-        lead: The lead times to score, in place of each run's own. Longer ones are reached by a rollout. A run that
-            learned from rollouts is by default scored at its first step and then at round leads, up to its longest.
-        ensemble: How many members of each ensemble to score. Default: 16.
+        runs: A run's name or folder, or a forecast: a NetCDF, Zarr or GRIB file, a folder or a pattern of such, or an
+            xarray Dataset. Several, in a list or by their labels, also get their differences from the first, with
+            intervals. Default: the newest run.
+        truth: What to score against: a data set; files or Datasets of fields; or station reports, as CSV or NetCDF
+            files or a DataFrame. Default: the data set that the runs or the forecasts were trained on.
+        lead: The lead times to score. A run reaches longer ones than its own by a rollout. Default: those that all
+            files and runs share or, with no files, each run's own. Of a rollout those are its first step, and then
+            round leads up to its longest.
+        time: The initial times to score, such as "2021-04-01/2021-04-30" or "all", even if a model has seen them.
+        split: A period of the data set to score: "train", "val" or "test". With neither this nor `time`, it is every
+            date that no model trained or validated on, which on a run's own data is the test period.
+        channels: Those to score. Default: the targets that the forecasts and the truth all have.
+        by: Score each "season", "month" or "hour" of the valid time apart, or each "region" or "station", or several
+            of these at once.
+        region: Those of `by="region"`, which it implies: names such as "europe", or boxes such as "60,-20,30,15" and
+            "alps=48,5,44,16". Default: WeatherBench 2's.
+        maps: Also give the bias and the RMSE at each place.
+        spectra: Also give the zonal power spectra.
+        baselines: Some of "persistence", "climatology" and "regression", or "all" or "none". Default: all, but for a
+            slow regression beside files alone.
+        ensemble: How many members of each ensemble run to score. Default: 16.
         seed: Which ensemble to draw them from. Default: 0.
         thresholds: The amounts at which precipitation is scored too, in mm or for a rate in mm an hour. Default:
             "0.1,1,10".
-        split: The period to score: "train", "val" or "test".
-        data: The runs' data set, if it is not in the work folder.
-        truth: A finer data set of the same times, to score against.
+        output: A file to write too: .csv, .nc, or a report in .html.
+        data: The runs' data set, if it is not in the work folder. Beside files alone, one to fit the baselines on.
+        member: Which member to read from a truth that is an ensemble.
+        overlap: Which copy to take of a time or a report that comes twice with different values: "first" or "last".
+        rename: The channels' names for variables that have others, such as `{"H500": "z500"}`.
+        cluster: A Dask scheduler's address, or a cluster. Its workers must share this machine's files.
         device: "auto", "cpu", "cuda" or "cuda:N".
         workdir: The work folder. Default: `DCO_WORKDIR`, or `./dco-work`.
 
     Returns:
-        Each score on `(lead, model, channel)`, with its definition. It is NaN where a run has another lead. Beside an
-        ensemble, `rank_histogram` has a further dimension, `rank`. With precipitation, `brier` and the frequencies
-        have one called `threshold`.
+        Each score on `(lead, model, channel)`, with its definition, and on a further dimension for each breakdown. It
+        is NaN where a run has another lead. Beside an ensemble, `rank_histogram` has a last dimension, `rank`. With
+        precipitation, `brier` and the frequencies have one called `threshold`.
     """
-    labelled = _load(runs, workdir, device)
-    first = next(iter(labelled.values())).manifest
-    dataset = DataSet.matching(first.data, data, workdir, first.data_name)
-    observed = dataset if truth is None else DataSet.find(truth, workdir)
-
-    asked = None if lead is None else parse_leads(lead)
-    leads = {label: asked or round_leads(run.task, dataset, split) for label, run in labelled.items()}
-    members = _members(labelled, ensemble, seed)
-    for label, run in labelled.items():  # what cannot be scored is refused before any work
-        run.require_leads(leads[label], dataset.manifest.targets)
-        _require_memory(members[label], len(leads[label]) * len(dataset.manifest.targets), observed.grid)
-    most_members = max(len(one.numbers) for one in members.values())
-    steps = [run.task.step for run in labelled.values()]
-    all_leads = sorted(set().union(*leads.values()))
-    verification = Verification(
-        dataset, observed, split, all_leads, steps, thresholds_mm=_thresholds(thresholds, dataset)
-    )
-
-    sums: dict[timedelta, LabelledSums] = {one_lead: {} for one_lead in verification.windows}
-    for label, run in labelled.items():
-        for one_lead, by_suffix in verification.run_sums(run, leads[label], members[label]).items():
-            sums[one_lead] |= {label + suffix: run_sums for suffix, run_sums in by_suffix.items()}
-    for one_lead in sums:
-        sums[one_lead] |= verification.baseline_sums(one_lead, most_members)
-
-    models = dict.fromkeys(label for by_label in sums.values() for label in by_label)
-    runs_first = sorted(models, key=lambda label: label in ALL_BASELINES)
-    parts = [_scores_at(one_lead, sums[one_lead], verification, most_members, len(labelled) > 1) for one_lead in sums]
-    scores = xr.concat([part.reindex(model=runs_first) for part in parts], "lead")
-    if caveat := _caveat(labelled, verification, split):
-        scores.attrs["caveat"] = caveat
-    units = [channel.units for channel in first.data.channels(dataset.manifest.targets)]
-    return scores.assign_coords(units=("channel", units)).assign_attrs(
-        data=dataset.name,
-        origin=observed.manifest.origin,
-        fingerprint=first.data.fingerprint,
-        truth=observed.name,
-        grid=str(observed.grid),
-        split=PERIOD_NAMES[split],
-    )
-
-
-def _load(runs: Location | Iterable[Location] | None, workdir: Location | None, device: str) -> dict[str, Run]:
-    """The runs by their labels, which are their names or, where those clash, their folders."""
-    if runs is None:
-        loaded = [Run.newest_loadable(workdir, device)]
-    else:
-        names = [runs] if isinstance(runs, str | PathLike) else list(dict.fromkeys(runs))
-        loaded = [Run.find(name, workdir, device) for name in names]
-    if not loaded:
+    space, path = Workspace(workdir), None if output is None else as_path(output)
+    kinds, regions = parse_kinds(by, region), parse_regions(region)
+    wanted_baselines = None if baselines is None else parse_baselines(baselines)
+    if path:
+        score_files.check_output(path, maps or spectra)
+    is_report = path is not None and path.suffix.lower() == ".html"
+    given = None if runs is None else labelled(runs, space)
+    if given == {}:
         raise DcoError("The list of runs to evaluate is empty.")
-    for run in loaded:
-        if run.manifest.data.fingerprint != loaded[0].manifest.data.fingerprint:
-            raise DcoError(
-                f"{loaded[0].name} and {run.name} were trained on different data, so their scores do not "
-                "compare. Evaluate them one at a time."
+    sources = [] if truth is None else as_list(truth)
+
+    with ExitStack() as stack:
+        loaded = load_runs(given, space, device)
+        run_data = data_of_runs(loaded, data, space, has_truth=bool(sources))
+        stored_truth = data_set_among(sources, space)
+        known = [*(run.manifest.data for run in loaded.values()), *([stored_truth.manifest] if stored_truth else [])]
+        wanted = known[0].changing_names if known else []
+        others = {label: one for label, one in (given or {}).items() if label not in loaded}
+        files = open_files(others, space, rename, wanted, stack)
+
+        fitted = (
+            next(iter(run_data.values())) if loaded else data_of_files(files, data, stored_truth, space, bool(sources))
+        )
+        file_sources = [one for one in sources if not data_set_among([one], space)]
+        wanted = wanted or list(next(iter(files.values())).channels)
+        observed = Truth.open(file_sources, stored_truth if sources else fitted, wanted, member, overlap, rename, stack)
+        comparison = Comparison(
+            labels=list(given or loaded),
+            runs=loaded,
+            run_data=run_data,
+            files=files,
+            truth=observed,
+            data=fitted,
+            channels=None if channels is None else parse_channels(channels),
+            leads=None if lead is None else parse_leads(lead, allow_zero=bool(sources or files)),
+            split=split,
+            times=None if time is None else parse_times(time),
+        )
+        inputs = [*(one for opened in (*files.values(), *observed.fields) for one in opened.paths)]
+        if path:
+            score_files.require_no_input(
+                path, [*inputs, *(as_path(one) for one in sources if isinstance(one, str | PathLike))]
             )
-    all_names = [*ALL_BASELINES, *(run.name for run in loaded)]
-    return {run.name if all_names.count(run.name) == 1 else f"{run.path}/": run for run in loaded}
+
+        verification = comparison.verification
+        places, cases = verification.truth.places, verification.cases
+        if spectra and not isinstance(places, Grid):
+            raise DcoError("--spectra need a truth on a grid, and this is at stations.")
+        thresholds_mm = chosen_thresholds(thresholds, verification.truth.channels)
+        breakdown = Breakdown.of(kinds, regions, places, cases.valid_times())
+        shown_leads = [cases.leads[0], cases.leads[-1]] if is_report else []
+        map_leads = cases.leads if maps else shown_leads
+        _require_room(comparison, breakdown, set(map_leads))
+
+        models = comparison.models(ensemble, seed, wanted_baselines)
+        scorer = Scorer(
+            models,
+            verification.truth,
+            verification.climate,
+            in_own_units(thresholds_mm, verification.truth.channels),
+            breakdown,
+            map_leads,
+            cases.leads if spectra else shown_leads,
+        )
+        # PyTorch takes all the cores itself.
+        threads = 1 if any(model.uses_torch for model in models) else min(CORES, _MOST_THREADS)
+        with open_workers(cluster, threads) as workers:
+            workers.require_shared([*inputs, *(run.path for run in loaded.values())])
+            tally = scorer.score(cases, workers if cluster or threads > 1 else None)
+
+    tables = Tables(tally, verification, comparison.labels, breakdown, thresholds_mm)
+    scores = _described(tables.scores(is_broken_down=True, compares=len(comparison.labels) > 1), comparison, tables)
+    if maps:
+        scores = scores.merge(tables.maps().reindex(model=tables.models), compat="override", combine_attrs="override")
+    if spectra:
+        scores = scores.merge(tables.spectra(), compat="override", combine_attrs="override")
+    if path:
+        _write(path, scores, comparison, tables)
+    return scores
 
 
-def _members(runs: dict[str, Run], count: int | None, seed: int | None) -> dict[str, Members]:
-    """Of each run. Deterministic runs may stand beside an ensemble, but not be asked for members on their own."""
-    if count == 1:
-        raise DcoError("An ensemble's scores need at least 2 members. Give a larger --ensemble.")
-    has_ensemble = any(run.manifest.spec.is_ensemble for run in runs.values())
-    return {
-        label: run.members(count, seed) if run.manifest.spec.is_ensemble or not has_ensemble else run.members()
-        for label, run in runs.items()
-    }
-
-
-def _thresholds(asked: Thresholds | None, data: DataSet) -> list[float]:
-    """In mm. There are none unless some target is precipitation."""
-    has_precipitation = any(map(kind_of, data.manifest.channels(data.manifest.targets)))
-    if asked is None:
-        return list(USUAL_THRESHOLDS_MM) if has_precipitation else []
-    if not has_precipitation:
-        raise DcoError(f"--thresholds are for precipitation, and the targets are {listing(data.manifest.targets)}.")
-    return parse_thresholds(asked)
-
-
-def _require_memory(members: Members, fields: int, grid: Grid) -> None:
-    """The members from one initial time are scored together."""
-    count = len(members.numbers)
-    if count > 1 and (needed_bytes := 4 * count * fields * grid.size) > MAX_TIME_BYTES:
+def _require_room(comparison: Comparison, breakdown: Breakdown, map_leads: set[timedelta]) -> None:
+    truth, cases = comparison.verification.truth, comparison.verification.cases
+    fields = len(comparison.labels) * len(truth.channels)
+    if (count := len(cases.leads) * fields * math.prod(breakdown.sizes.values())) > MAX_SCORES:
+        raise DcoError(f"That is {count:,} scores, past the limit of {MAX_SCORES:,}. Give less to --by, or to --lead.")
+    if (needed_bytes := _MAP_BYTES * len(map_leads) * fields * truth.places.size) > MAX_TIME_BYTES:
         raise DcoError(
-            f"{count:,} members from one time would take {format_bytes(needed_bytes)} of memory, past the limit of "
-            f"{format_bytes(MAX_TIME_BYTES)}. Score fewer with --ensemble, or fewer leads at once."
+            f"The maps would take {format_bytes(needed_bytes)} of memory, past the limit of "
+            f"{format_bytes(MAX_TIME_BYTES)}. Give fewer leads with --lead, or fewer --channels."
         )
 
 
-def _caveat(runs: dict[str, Run], verification: Verification, split: Split) -> str:
-    """Any reasons to doubt the scores."""
-    caveats = [verification.season_caveat]
-    data = verification.data
-    first_time, last_time = data.times[data.period(split)][[0, -1]].tolist()
-    leaked = [label for label, run in runs.items() if run.manifest.init_saw(first_time, last_time)]
-    if leaked and split != "train":
-        caveats.append(f"{listing(leaked)} started from weights that were learned from dates in this period.")
-    return " ".join(filter(None, caveats))
+def _described(scores: xr.Dataset, comparison: Comparison, tables: Tables) -> xr.Dataset:
+    """With what they were scored on, what was left out, and any reasons to doubt them."""
+    truth, data, left_out = comparison.observations, comparison.data, comparison.left_out
+    attrs = {"origin": truth.origin, "truth": truth.name, "grid": str(truth.places)}
+    if data:
+        attrs = {"data": data.name, "fingerprint": data.manifest.fingerprint} | attrs
+    is_test = comparison.runs and comparison.times is None and comparison.has_stored_truth
+    if is_test and data and comparison.split is None:
+        is_test = comparison.verification.cases.valid_times()[-1] <= np.datetime64(data.manifest.end)
+    if comparison.split or is_test:
+        attrs["split"] = PERIOD_NAMES[comparison.split or "test"]
+    if reasons := sum(left_out.values(), Counter()):
+        counts = ", and ".join(f"{count:,} because {reason}" for reason, count in reasons.items())
+        attrs["left_out"] = f"Of the forecasts at all leads, these were left out: {counts}."
+    if caveats := comparison.caveats + tables.caveats:
+        attrs["caveat"] = " ".join(caveats)
+    counted = [left_out[lead].total() for lead in comparison.verification.cases.leads]
+    return scores.assign_coords(left_out=("lead", counted)).assign_attrs(attrs)
 
 
-def _scores_at(
-    lead: timedelta, sums: LabelledSums, verification: Verification, members: int, compare: bool
-) -> xr.Dataset:
-    """With `compare`, each model also gets its difference from the first."""
-    reference = next(iter(sums.values())).mse_by_forecast
-    by_model = []
-    for model_sums in sums.values():
-        scores = model_sums.scores(verification.std)
-        if members > 1:
-            scores |= model_sums.ensemble_scores()
-        if compare:
-            difference = bootstrap.rmse_difference(
-                model_sums.mse_by_forecast, reference, verification.forecasts_per_day
-            )
-            scores.update(zip(bootstrap.DEFINITIONS, difference, strict=True))
-        by_model.append(scores)
-    definitions = DEFINITIONS | ENSEMBLE_DEFINITIONS | bootstrap.DEFINITIONS
-    variables = {
-        key: (("lead", "model", "channel"), [[scores[key] for scores in by_model]], {"definition": definitions[key]})
-        for key in by_model[0]
-    }
-    coords = {
-        "lead": [np.timedelta64(lead, "s")],
-        "model": list(sums),
-        "channel": verification.data.manifest.targets,
-        "windows": ("lead", [len(verification.windows[lead])]),
-        "valid_times": ("lead", [verification.valid_times(lead)]),
-    }
-    table = xr.Dataset(variables, coords)
-    if members > 1:
-        no_histogram = np.full((len(verification.std), members + 1), np.nan)
-        histograms = [one.rank_histogram if one.ranks.size else no_histogram for one in sums.values()]
-        table["rank_histogram"] = ("lead", "model", "channel", "rank"), [histograms], {"definition": RANK_DEFINITION}
-        table = table.assign_coords(rank=np.arange(members + 1)).assign_attrs(members=members)
-    if verification.thresholds_mm:
-        events = [at_thresholds.event_scores(one) for one in sums.values()]
-        for key, definition in at_thresholds.DEFINITIONS.items():
-            values = [[scores[key] for scores in events]]
-            table[key] = ("lead", "model", "channel", "threshold"), values, {"definition": definition}
-        table = table.assign_coords(threshold=("threshold", list(verification.thresholds_mm), {"units": "mm"}))
-    return table
+def _write(path: Path, scores: xr.Dataset, comparison: Comparison, tables: Tables) -> None:
+    if path.suffix.lower() == ".csv":
+        score_files.write_csv(scores, path)
+    elif path.suffix.lower() == ".nc":
+        score_files.write_netcdf(scores, path)
+    else:
+        from dco_cli.evaluation.report import write_report  # matplotlib is slow to import
+
+        whole = _described(tables.scores(is_broken_down=False, compares=True), comparison, tables)
+        spectra = tables.spectra() if tables.tally.spectra else None
+        write_report(path, whole, scores if tables.breakdown.sizes else None, tables.maps(), spectra)

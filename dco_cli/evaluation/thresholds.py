@@ -5,22 +5,21 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from dco_cli.errors import DcoError
-from dco_cli.evaluation.sums import Sums
-from dco_cli.precipitation import millimetres_per_unit
+from dco_cli.errors import DcoError, listing
+from dco_cli.evaluation.sums import Sums, ratio
+from dco_cli.precipitation import kind_of, millimetres_per_unit
 from dco_cli.sizes import MAX_THRESHOLDS
 from dco_cli.variables import Channel
 
 Thresholds = str | float | Iterable[str | float]
 
-USUAL_THRESHOLDS_MM = (0.1, 1.0, 10.0)
+_USUAL_THRESHOLDS_MM = (0.1, 1.0, 10.0)
 DEFINITIONS = {
     "brier": "area-weighted fair Brier score of at least `threshold` mm, or of a rate so many mm an hour",
     "frequency_bias": "forecast_frequency over observed_frequency: 1 where it is forecast as often as it happens",
     "forecast_frequency": "area-weighted share of the cases, and of the members, in which it is forecast",
     "observed_frequency": "area-weighted share of the cases in which it happens",
 }
-_ROUNDING = 1e-5  # a value that is stored as the threshold itself reaches it, whichever way it was rounded
 
 
 def parse_thresholds(given: Thresholds) -> list[float]:
@@ -36,31 +35,25 @@ def parse_thresholds(given: Thresholds) -> list[float]:
     return thresholds
 
 
+def chosen_thresholds(asked: Thresholds | None, channels: list[Channel]) -> list[float]:
+    """In mm. There are none unless some channel is precipitation."""
+    has_precipitation = any(map(kind_of, channels))
+    if asked is None:
+        return list(_USUAL_THRESHOLDS_MM) if has_precipitation else []
+    if not has_precipitation:
+        names = listing(channel.name for channel in channels)
+        raise DcoError(f"--thresholds are for precipitation, and the targets are {names}.")
+    return parse_thresholds(asked)
+
+
 def in_own_units(thresholds_mm: Iterable[float], channels: list[Channel]) -> np.ndarray:
     """(channel, threshold), which is NaN for a channel that is no precipitation."""
     per_unit = np.array([millimetres_per_unit(channel) or np.nan for channel in channels])
     return np.array(list(thresholds_mm)) / per_unit[:, None]
 
 
-def event_sums(members: np.ndarray, truth: np.ndarray, weights: np.ndarray, thresholds: np.ndarray) -> np.ndarray:
-    """(forecast, channel, threshold, 3): the weighted sums of the Brier score, the probability and the outcome.
-
-    The arguments are those of `Sums.of_members`, and `thresholds` is from `in_own_units`.
-    """
-    count, truth = members.shape[1], truth.reshape(*truth.shape[:2], -1)
-    sums = np.full((len(truth), *thresholds.shape, 3), np.nan)
-    for channel, index in np.argwhere(np.isfinite(thresholds)):
-        least = thresholds[channel, index] * (1 - _ROUNDING)
-        probability = (members[:, :, channel] >= least).mean(1).reshape(len(truth), -1)
-        outcome = truth[:, channel] >= least
-        brier = (probability - outcome) ** 2 - probability * (1 - probability) / max(count - 1, 1)
-        valid_weights = ~np.isnan(truth[:, channel]) * weights
-        sums[:, channel, index] = (np.stack([brier, probability, outcome]) * valid_weights).sum(2).T
-    return sums
-
-
 def event_scores(sums: Sums) -> dict[str, np.ndarray]:
-    """The scores of `DEFINITIONS`, each (channel, threshold)."""
-    brier, forecast, observed = np.moveaxis(sums.events.sum(0) / sums.weight.sum(0)[:, None, None], 2, 0)
-    frequency_bias = forecast / np.where(observed > 0, observed, np.nan)
+    """The scores of `DEFINITIONS`, each (column, threshold)."""
+    brier, forecast, observed = np.moveaxis(sums.mean(sums.events), 2, 0)
+    frequency_bias = ratio(forecast, observed)
     return dict(zip(DEFINITIONS, (brier, frequency_bias, forecast, observed), strict=True))

@@ -11,10 +11,10 @@ import xarray as xr
 from dco_cli.data.axes import with_horizontal_axes
 from dco_cli.data.files import DECODER_LOCK, Files, open_files
 from dco_cli.data.meshes import FileMesh
+from dco_cli.data.stations.point_tables import Points
+from dco_cli.data.stations.points import read_points
 from dco_cli.data.store import grid_coords
 from dco_cli.errors import DcoError, listing
-from dco_cli.forecasting.point_tables import Points
-from dco_cli.forecasting.points import read_points
 from dco_cli.geometry.grid import Grid, parse_spacing
 from dco_cli.geometry.mesh import Mesh
 from dco_cli.sizes import MAX_GRID_POINTS
@@ -52,7 +52,7 @@ def destination(run: RunManifest, grid: Spacing | None, like: Files | None, poin
     if points is not None:
         if taken := _POINT_COLUMNS & set(run.data.targets):
             raise DcoError(f"The target {listing(taken)} has the name of a column of a points forecast. Use a grid.")
-        return _at_points(domain, read_points(points, with_elevation=_uses_elevations(run)))
+        return _at_points(domain, read_points(points, with_elevation=run.uses_elevations))
     if like is not None:
         chosen = _grid_of(like)
         if isinstance(chosen, FileMesh):
@@ -61,13 +61,6 @@ def destination(run: RunManifest, grid: Spacing | None, like: Files | None, poin
             raise DcoError(f"The --like grid ({chosen}) reaches outside the model's domain ({domain}). Cut it to fit.")
         return _on_grid(chosen)
     return _on_grid(domain if grid is None else Grid.regular(parse_spacing(str(grid)), within=domain))
-
-
-def _uses_elevations(run: RunManifest) -> bool:
-    """Only a run that downscales with a finer orography has lapse rates to apply."""
-    if run.truth is None or "elevation" in run.data.targets:
-        return False
-    return "orography" in run.truth.static_inputs and run.truth.grid.is_finer_than(run.data.grid)
 
 
 def _on_grid(grid: Grid) -> Destination:

@@ -49,7 +49,8 @@ class Detail:
         if run.truth and run.truth.grid.is_finer_than(run.data.grid):
             self._resolved = run.truth.grid
         self.grids: dict[str, Grid] = {}
-        for name in targets:
+        stations = None if destination.is_grid else run.spec.task.stations  # they have taught their own relief
+        for name in (one for one in targets if not (stations and one in stations.channels)):
             grids = list(series.grids(name)) if name in run.data.changing_inputs else []
             regular = [grid for grid in grids if isinstance(grid, Grid) and grid.is_finer_than(self._resolved)]
             # A shower says nothing of where the next will fall.

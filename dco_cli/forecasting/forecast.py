@@ -8,15 +8,15 @@ import xarray as xr
 from dco_cli.data.files import Files
 from dco_cli.data.naming import Renames
 from dco_cli.data.series import Overlap
+from dco_cli.data.stations.point_tables import Points
 from dco_cli.devices import choose_device
 from dco_cli.errors import DcoError
 from dco_cli.forecasting.destination import Spacing
-from dco_cli.forecasting.initial_times import Times
 from dco_cli.forecasting.model import Model
-from dco_cli.forecasting.point_tables import Points
 from dco_cli.forecasting.summary import Quantiles
 from dco_cli.storage.workspace import Location
 from dco_cli.text import Words
+from dco_cli.time_values import Times
 from dco_cli.times import Leads
 
 

@@ -9,7 +9,8 @@ import eccodes
 import numpy as np
 
 from dco_cli.data.files import DECODER_LOCK
-from dco_cli.data.store import FORECAST_GRIB_MARK
+from dco_cli.data.grib.local_section import with_attributes
+from dco_cli.data.store import FORECAST_GRIB_MARK, FORECAST_MARK, SEEN_PERIODS
 from dco_cli.errors import DcoError, listing
 from dco_cli.forecasting.layout import Layout, Slab
 from dco_cli.forecasting.variables import Variable
@@ -80,6 +81,7 @@ class GribWriter:
         frame = self._layout.frame
         times = frame["time"].values.astype("datetime64[s]").tolist()
         leads = frame["prediction_timedelta"].values.astype("timedelta64[s]").tolist()
+        of_run = {name: frame.attrs[name] for name in (FORECAST_MARK, *SEEN_PERIODS)}
         with path.open("wb") as file:
             for slab in slabs:
                 maps = slab.values.reshape(*slab.values.shape[:-1], *self._layout.shape[-2:])[..., ::-1, :]
@@ -87,7 +89,7 @@ class GribWriter:
                     parameter, number = self._parameters[variable], (slab.members.start or 0) + member
                     keys = self._product_keys(parameter, times[slab.times][time], leads[lead], number)
                     values = maps[time, member, lead, variable].astype(float) * parameter.factor + parameter.offset
-                    file.write(_message(self._grid_keys | keys, values.ravel()))
+                    file.write(with_attributes(_message(self._grid_keys | keys, values.ravel()), of_run))
 
     def _product_keys(self, parameter: _Parameter, time: datetime, lead: timedelta, number: int) -> dict[str, Any]:
         keys: dict[str, Any] = {"productDefinitionTemplateNumber": _TEMPLATES[self._kind][parameter.period is not None]}

@@ -8,10 +8,10 @@ import numpy as np
 
 from dco_cli.data.files import Files
 from dco_cli.errors import DcoError
-from dco_cli.forecasting.initial_times import Period
 from dco_cli.progress import log
 from dco_cli.sizes import MAX_FETCHED_TIMES
 from dco_cli.storage.manifests import DataManifest
+from dco_cli.time_values import Period
 
 
 class Input(NamedTuple):

@@ -13,7 +13,6 @@ import numpy as np
 import psutil
 import xarray as xr
 
-from dco_cli.data.checks import MissingValuesError
 from dco_cli.data.series import Series
 from dco_cli.errors import DcoError, listing
 from dco_cli.extras import require_extra
@@ -24,11 +23,10 @@ from dco_cli.forecasting.output import GRIB_SUFFIXES, least_bytes, write_forecas
 from dco_cli.forecasting.summary import Quantiles, parse_quantiles, summarised
 from dco_cli.forecasting.variables import Variable, sources_of, values_of
 from dco_cli.geometry.blocks import BLOCK_BYTES, block_length, blocks
-from dco_cli.geometry.masks import filled, stacked
+from dco_cli.initial_states import find_input_masks, read_states
 from dco_cli.models.noise import Members
 from dco_cli.models.query_points import QueryPoints
-from dco_cli.plausibility import require_like_training, season_caveat, skill_caveat
-from dco_cli.precipitation import kind_of, require_own_periods
+from dco_cli.plausibility import season_caveat, skill_caveat
 from dco_cli.progress import Advance, log, track
 from dco_cli.runs import Run
 from dco_cli.sizes import MAX_TIME_BYTES
@@ -38,7 +36,6 @@ from dco_cli.times import format_duration, format_span, format_time
 
 _VALUE_BYTES = np.dtype(np.float32).itemsize
 _MOST_MEMBERS_AT_ONCE = 64
-_LEAST_VALID_WEIGHT = 1e-6  # an input's coast may not be the training data's, so any valid neighbour will do
 
 
 class Product(NamedTuple):
@@ -176,9 +173,7 @@ class ForecastJob:
         """`scratch` is the folder for members that wait to be summarised."""
         product, sources = self.product, sources_of(self.variables)
         self._announce()
-        data = self.run.manifest.data
-        masked = [name for name in data.changing_inputs if name in data.masks]
-        self.series.find_masks(masked, self.run.input_times(self.initial_times), data.grid, _LEAST_VALID_WEIGHT)
+        find_input_masks(self.series, self.run.manifest, self.run.input_times(self.initial_times))
         detail = Detail(self.run.manifest, self.series, self.destination, sources) if self.keep_detail else None
         if detail and detail.grids:
             log.info(f"Keeping the input's finer detail in {listing(detail.grids)}.")
@@ -197,7 +192,8 @@ class ForecastJob:
 
     def _member_slabs(self, times: slice, detail: Detail | None, advance: Advance) -> Iterator[Slab]:
         initial_times, (seed, numbers) = self.initial_times[times], self.product.members
-        fields, sources = self._read_inputs(initial_times), sources_of(self.variables)
+        fields = read_states(self.series, self.run.manifest, self.run.input_times(initial_times))
+        sources = sources_of(self.variables)
         at_once = int(np.clip(BLOCK_BYTES // self._member_bytes, 1, _MOST_MEMBERS_AT_ONCE))
         for block in blocks(len(numbers), at_once):
             members = Members(seed, numbers[block])
@@ -229,18 +225,3 @@ class ForecastJob:
         by_input = block_length(len(data.changing_inputs), data.grid)
         by_output = int(BLOCK_BYTES // (self._member_bytes * max(self.product.size, len(self.product.quantiles or ()))))
         return max(1, min(by_input, by_output))
-
-    def _read_inputs(self, initial_times: np.ndarray) -> np.ndarray:
-        """The states that these forecasts start from, checked: (time, channel, row, column) on the run's grid."""
-        data, times = self.run.manifest.data, self.run.input_times(initial_times)
-        channels, masks = data.channels(data.changing_inputs), data.masks_of(data.changing_inputs)
-        try:
-            fields = self.series.read(channels, times, data.grid, any(masks) and stacked(masks, data.grid.shape))
-        except MissingValuesError as error:
-            raise DcoError(f"{error} Fill them in, or choose another --time.") from None
-        fields = filled(fields, masks)
-        for column, channel in enumerate(channels):
-            if kind_of(channel):
-                require_own_periods(fields[:, column], self.series.channels[channel.name])
-        require_like_training(self.run.manifest, times, fields)
-        return fields

@@ -3,16 +3,17 @@
 from dataclasses import dataclass
 from datetime import timedelta
 from importlib.metadata import version
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 import xarray as xr
 
-from dco_cli.data.store import ENSEMBLE_DIMS, FORECAST_MARK
+from dco_cli.data.store import ENSEMBLE_DIMS, FORECAST_MARK, SEEN_PERIODS
 from dco_cli.forecasting.destination import Destination
 from dco_cli.forecasting.variables import Level, Variable
 from dco_cli.runs import Run
-from dco_cli.times import format_duration
+from dco_cli.times import format_duration, format_time
 from dco_cli.variables import OWN_NAME, Channel
 
 _TIME_ENCODING = {"units": "hours since 1970-01-01", "calendar": "proleptic_gregorian", "dtype": "f8"}
@@ -97,6 +98,8 @@ def forecast_layout(
         "history": _HISTORY,
         FORECAST_MARK: manifest.data.fingerprint,
     }
+    edges = [format_time(edge) for edge in (manifest.data.start, manifest.data.val_from, manifest.data.test_from)]
+    usual |= dict(zip(SEEN_PERIODS, map("/".join, pairwise(edges)), strict=True))
     if manifest.skill:
         usual["skill_horizon"] = format_duration(manifest.skill.horizon)
     coords = _time_coords(times, leads) | _interpolation_flags(run, leads) | ensemble | destination.coords

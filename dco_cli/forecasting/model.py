@@ -13,12 +13,12 @@ from dco_cli.arguments import with_checked_arguments
 from dco_cli.data.files import Files
 from dco_cli.data.naming import Renames
 from dco_cli.data.series import Overlap, open_series
+from dco_cli.data.stations.point_tables import Points
 from dco_cli.forecasting.destination import Destination, Spacing, destination
-from dco_cli.forecasting.initial_times import Times, initial_times, parse_times
+from dco_cli.forecasting.initial_times import initial_times
 from dco_cli.forecasting.inputs import forecast_input
 from dco_cli.forecasting.job import ForecastJob, Product, require_possible
 from dco_cli.forecasting.output import check_output
-from dco_cli.forecasting.point_tables import Points
 from dco_cli.forecasting.summary import Quantiles
 from dco_cli.forecasting.variables import chosen_variables
 from dco_cli.geometry.grid import Grid
@@ -26,6 +26,7 @@ from dco_cli.models.query_points import QueryPoints
 from dco_cli.runs import Run
 from dco_cli.storage.workspace import Location, Workspace, as_path
 from dco_cli.text import Words
+from dco_cli.time_values import Times, parse_times
 from dco_cli.times import Leads, format_duration, format_lead_range, parse_leads
 
 _DESTINATIONS_KEPT = 4  # a service's few grids and station lists; the stencils of each take up to some 120 MB
@@ -224,4 +225,6 @@ def load(run: Location | None = None, *, device: str = "auto", workdir: Location
 def _query_points(run: Run, where: Destination) -> QueryPoints:
     if isinstance(where.places, Grid):
         return run.points_on(where.places)
-    return run.forecaster.points(where.lat_deg, where.lon_deg, where.elevation_m)
+    if where.is_grid:
+        return run.forecaster.points(where.lat_deg, where.lon_deg)
+    return run.forecaster.listed_points(where.lat_deg, where.lon_deg, where.elevation_m)

@@ -38,14 +38,23 @@ class Area(NamedTuple):
 
     def cut(self, grid: Grid) -> Grid:
         """The grid's rows and columns that lie in the box."""
-        lat = grid.lat[(self.south - TOLERANCE_DEG <= grid.lat) & (grid.lat <= self.north + TOLERANCE_DEG)]
-        lon = grid.lon[(grid.lon - self.west + TOLERANCE_DEG) % 360 <= self.east - self.west + 2 * TOLERANCE_DEG]
+        lat, lon = grid.lat[self._has_lat(grid.lat)], grid.lon[self._has_lon(grid.lon)]
         if min(len(lat), len(lon)) < 2:
             raise DcoError(
                 f"The area {self} holds fewer than 2 rows or columns of the grid ({grid}). Give a larger one, within "
                 "the data, or a finer --scale."
             )
         return Grid.ordered(lat, lon)[0]
+
+    def contains(self, lat_deg: np.ndarray, lon_deg: np.ndarray) -> np.ndarray:
+        """Whether each of these points lies in the box, or on its edge."""
+        return self._has_lat(lat_deg) & self._has_lon(lon_deg)
+
+    def _has_lat(self, lat_deg: np.ndarray) -> np.ndarray:
+        return (self.south - TOLERANCE_DEG <= lat_deg) & (lat_deg <= self.north + TOLERANCE_DEG)
+
+    def _has_lon(self, lon_deg: np.ndarray) -> np.ndarray:
+        return (lon_deg - self.west + TOLERANCE_DEG) % 360 <= self.east - self.west + 2 * TOLERANCE_DEG
 
     def regular(self, spacing_deg: float) -> Grid:
         """`Grid.regular` within the box."""

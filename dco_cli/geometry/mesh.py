@@ -46,7 +46,7 @@ class Mesh:
         """The latitude and longitude of every point, row by row."""
         return self.lat.ravel(), self.lon.ravel()
 
-    def locate(self, grid: Grid) -> Located:
+    def locate(self, grid: "Grid | Mesh") -> Located:
         """Which of its points each of the grid's is interpolated from. That is worked out once."""
         return _located(self, grid)
 
@@ -139,7 +139,7 @@ def _pairs(stride: int) -> tuple[slice, slice]:
 
 
 @lru_cache(maxsize=8)
-def _located(mesh: Mesh, grid: Grid) -> Located:
+def _located(mesh: Mesh, grid: Grid | Mesh) -> Located:
     if mesh.is_structured:
         return in_cells(mesh.lat, mesh.lon, *grid.points())
     if rings := rings_of(*mesh.points()):

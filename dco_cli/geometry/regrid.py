@@ -46,12 +46,13 @@ def regrid(
 
     The source's points that count, (..., points), pass through `screen` before they are blended. `are_vectors` and
     `masks` say which channels, along the axis before the rows, are components of a wind, and which are masked. A mesh
-    can be only its own target. It gives NaN at the points that it does not cover.
+    gives NaN at the points that it does not cover.
     """
     points = values.reshape(*values.shape[:-2], source.size)
     if source == target or (isinstance(source, Grid) and isinstance(target, Grid) and source.matches(target)):
         return screen(points).reshape(values.shape).astype(np.float32, copy=False)
-    assert isinstance(target, Grid)
+    if isinstance(target, Mesh) and method == "conservative":  # a point has no area
+        method = LINEAR
     with _WEIGHTS_LOCK:
         needed, matrix = _weights(source, target, method)
     screened = screen(points.take(needed, -1))
@@ -63,20 +64,18 @@ def regrid(
             sums = np.where(is_masked, 0, screened[..., channel, :]).reshape(-1, len(needed)) @ matrix
             means = sums / np.where(weight >= mask.least_weight, weight, np.nan)
             mapped[..., channel, :] = means.reshape(*values.shape[:-3], target.size)
-    mapped = mapped.astype(np.float32, order="C").reshape(*values.shape[:-2], *target.shape)
+    mapped = mapped.astype(np.float32, order="C")
     if isinstance(source, Mesh):
-        mapped[..., ~source.locate(target).is_inside.reshape(target.shape)] = np.nan
-        return mapped
-
-    cap_rows = np.flatnonzero(sum(pole_weights(source, target.lat)))
-    if len(cap_rows):
-        caps = Grid.of(target.lat[cap_rows], target.lon)
-        for channel in np.flatnonzero(are_vectors).tolist():
-            correction = vector_correction(values[..., channel, [0, -1], :], source, *caps.points())
+        mapped[..., ~source.locate(target).is_inside] = np.nan
+    elif any(are_vectors):
+        lat_deg, lon_deg = target.points()
+        caps = np.flatnonzero(sum(pole_weights(source, lat_deg)))
+        for channel in np.flatnonzero(are_vectors).tolist() if len(caps) else ():
+            correction = vector_correction(values[..., channel, [0, -1], :], source, lat_deg[caps], lon_deg[caps])
             if masks and masks[channel]:  # no vector can be fitted to a row with gaps
                 correction = np.nan_to_num(correction)
-            mapped[..., channel, cap_rows, :] += correction.reshape(*values.shape[:-3], *caps.shape)
-    return mapped
+            mapped[..., channel, caps] += correction
+    return mapped.reshape(*values.shape[:-2], *target.shape)
 
 
 def interpolate(
@@ -100,12 +99,15 @@ def interpolate(
 
 
 @lru_cache(maxsize=8)
-def _weights(source: Grid | Mesh, target: Grid, method: Method) -> tuple[np.ndarray, "sparse.csr_array"]:
+def _weights(source: Grid | Mesh, target: Grid | Mesh, method: Method) -> tuple[np.ndarray, "sparse.csr_array"]:
     """The source points that count, and the matrix from them to the target's points."""
     if isinstance(source, Mesh):
         matrix = _from_mesh(source, target, is_conservative=method == "conservative")
+    elif method == "conservative":
+        assert isinstance(target, Grid)
+        matrix = _conservative(source, target)
     else:
-        matrix = _conservative(source, target) if method == "conservative" else _interpolating(source, target, method)
+        matrix = _interpolating(source, target, method)
     needed = np.unique(matrix.indices)
     return needed, matrix[:, needed].T.tocsr()
 
@@ -121,7 +123,7 @@ def _matrix(points: np.ndarray, weights: np.ndarray, width: int) -> "sparse.csr_
     return matrix
 
 
-def _interpolating(source: Grid, target: Grid, kernel: Kernel) -> "sparse.csr_array":
+def _interpolating(source: Grid, target: Grid | Mesh, kernel: Kernel) -> "sparse.csr_array":
     from scipy import sparse
 
     from_slots = _matrix(*stencil(source, *target.points(), kernel, snap_cells=_SNAP_CELLS), source.size + 2)
@@ -156,12 +158,12 @@ def _overlaps(target_edges: np.ndarray, source_edges: np.ndarray) -> np.ndarray:
     return np.where(shared > _SNAP_CELLS * narrower, shared, 0)
 
 
-def _from_mesh(source: Mesh, target: Grid, is_conservative: bool) -> "sparse.csr_array":
+def _from_mesh(source: Mesh, target: Grid | Mesh, is_conservative: bool) -> "sparse.csr_array":
     """A mesh's cells are not known. So to conserve, a target cell that holds several of its points takes their mean."""
     from scipy import sparse
 
     matrix = _matrix(*source.locate(target), source.size)
-    if not is_conservative:
+    if not is_conservative or isinstance(target, Mesh):
         return matrix
     lat, lon = source.points()
     lon_edges = _edges(target.lon)

@@ -14,7 +14,8 @@ that, the states are relaxed towards the climatology, or their errors would grow
 import torch
 from torch import Tensor, nn
 
-from dco_cli.models.diurnal import SEASON_TERMS, season_terms, year_angle
+from dco_cli.models.diurnal import SEASON_TERMS, season_terms
+from dco_cli.seasons import year_angle
 from dco_cli.spec import Task
 
 SHARES = 3

@@ -5,11 +5,11 @@ seconds since 1970 in UTC, and places are unit vectors.
 """
 
 import math
-from typing import TypeVar
 
-import numpy as np
 import torch
 from torch import Tensor
+
+from dco_cli.seasons import TROPICAL_YEAR_DAYS, day_angle, year_angle
 
 CYCLE_TERMS = 6  # the cosine and sine of two tides, and the sun's height at two lags
 _SUN_LAGS_S = (3600, 12600)  # the ground warms late
@@ -22,22 +22,8 @@ _LEAST_MEAN_SQUARE = 1e-3
 _SEASON_HARMONICS = 2
 SEASON_TERMS = 1 + 2 * _SEASON_HARMONICS
 
-_DAY_S = 86400
-_YEAR_DAYS = 365.2422
 _OBLIQUITY_DEG = 23.44
 _SOLSTICE_TO_NEW_YEAR_DAYS = 10
-
-Times = TypeVar("Times", np.ndarray, Tensor)
-
-
-def day_angle(time_s: Times) -> Times:
-    """Radians since mean noon at Greenwich."""
-    return 2 * math.pi * (time_s % _DAY_S / _DAY_S - 0.5)
-
-
-def year_angle(time_s: Times) -> Times:
-    """Radians since the new year."""
-    return 2 * math.pi * (time_s / _DAY_S % _YEAR_DAYS) / _YEAR_DAYS
 
 
 def season_terms(time_s: Tensor) -> Tensor:
@@ -49,7 +35,7 @@ def season_terms(time_s: Tensor) -> Tensor:
 
 def sun_height(time_s: Tensor, xyz: Tensor) -> Tensor:
     """The cosine of the solar zenith angle, zero at night: (...) and (point, 3) to (..., point)."""
-    since_solstice = year_angle(time_s) + 2 * math.pi * _SOLSTICE_TO_NEW_YEAR_DAYS / _YEAR_DAYS
+    since_solstice = year_angle(time_s) + 2 * math.pi * _SOLSTICE_TO_NEW_YEAR_DAYS / TROPICAL_YEAR_DAYS
     declination = -math.radians(_OBLIQUITY_DEG) * since_solstice.cos()
     hour = day_angle(time_s)
     to_sun = torch.stack([declination.cos() * hour.cos(), -declination.cos() * hour.sin(), declination.sin()], -1)

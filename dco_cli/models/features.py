@@ -21,7 +21,6 @@ from dco_cli.models.diurnal import (
     SEASON_TERMS,
     cycle_terms,
     cycle_values,
-    day_angle,
     season_terms,
     sun_height,
 )
@@ -30,6 +29,7 @@ from dco_cli.models.noise import smoothing
 from dco_cli.models.normalisation import Normalisation
 from dco_cli.models.queries import grid_xyz
 from dco_cli.models.scattering import ANGLES, Scattering
+from dco_cli.seasons import day_angle
 from dco_cli.spec import ChannelSpec, Component, ModelSpec
 
 WhichState = Literal["previous", "current"]

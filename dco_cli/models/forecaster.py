@@ -2,9 +2,10 @@
 
 `features` builds the operator's input maps and `augmentation` flips them. `normalisation` takes its output back to
 physical units, and `downscaling` adds what a finer truth knows of each place. `damping` fades what a rollout can no
-longer predict.
+longer predict. `stations` gives what a station would report of the forecast.
 """
 
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -25,8 +26,11 @@ from dco_cli.models.operators.base import Latent, Sizes
 from dco_cli.models.operators.registry import operator_class
 from dco_cli.models.queries import Queries, slot_table
 from dco_cli.models.query_points import QueryPoints
+from dco_cli.models.stations import StationModel, Surroundings
 from dco_cli.models.transforms import Skewness
 from dco_cli.spec import ModelSpec
+
+_PLACES_AT_ONCE, _PLACES_KEPT = 2048, 100_000  # of listed points, whose surroundings take 1 kB each
 
 
 class _Encoded(NamedTuple):
@@ -65,6 +69,7 @@ class Forecaster(nn.Module):
         self.normalisation = Normalisation(task)
         self.features = InputFeatures(spec)
         self.downscaling = Downscaling(task.downscaling, len(task.targets)) if task.downscaling else None
+        self.stations = StationModel(task, task.stations) if task.stations else None
         self.fill_inputs, self.fill_targets = Filling(task.inputs, task.grid), Filling(task.targets, task.grid)
         self.input_skewness = Skewness(task.inputs)
         self.target_skewness = Skewness(task.targets, is_calibrated=spec.is_ensemble)
@@ -142,6 +147,21 @@ class Forecaster(nn.Module):
     def points(self, lat_deg: np.ndarray, lon_deg: np.ndarray, elevation_m: np.ndarray | None = None) -> QueryPoints:
         """Any number of points to forecast at."""
         return QueryPoints.at(self.task, self.queries, self.device, lat_deg, lon_deg, elevation_m)
+
+    def listed_points(self, lat_deg: np.ndarray, lon_deg: np.ndarray, elevation_m: np.ndarray | None) -> QueryPoints:
+        """As `points`, for places such as stations. Unlike a grid's points, they get what reports have taught."""
+        points, stations = self.points(lat_deg, lon_deg, elevation_m), self.stations
+        if not stations:
+            return points
+
+        @lru_cache(_PLACES_KEPT // _PLACES_AT_ONCE)
+        def describe(start: int) -> Surroundings:
+            span = slice(start, start + _PLACES_AT_ONCE)
+            return stations.surroundings(
+                lat_deg[span], lon_deg[span], None if elevation_m is None else elevation_m[span]
+            )
+
+        return points._replace(surroundings=lambda: map(describe, range(0, len(lat_deg), _PLACES_AT_ONCE)))
 
     def state_queries(self, lat_deg: np.ndarray, lon_deg: np.ndarray, _: np.ndarray | None = None) -> Queries:
         """For a state to step on from. That must be like the data, and not like a finer truth."""

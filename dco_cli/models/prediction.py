@@ -14,7 +14,7 @@ from dco_cli.geometry.blocks import blocks
 from dco_cli.models.batch import Batch, State
 from dco_cli.models.diurnal import interpolation_weights
 from dco_cli.models.forecaster import Forecaster
-from dco_cli.models.noise import MemberNoise, Members
+from dco_cli.models.noise import LocalNoise, MemberNoise, Members
 from dco_cli.models.query_points import QueryPoints
 from dco_cli.models.rollout import inference, rollout
 from dco_cli.models.schedule import Plan, neighbours, plan_rollout
@@ -60,6 +60,7 @@ class Predictor:
         columns = [model.task.target_names.index(name) for name in targets or model.task.target_names]
         forecasts = torch.empty(time_count, len(members.numbers), len(leads), len(columns), points.size)
         samples_at_once = max(1, points_at_once(model.device) // model.task.grid.size)
+        queried = points.followed_by(self.state_points) if points.surroundings else points
         with inference(model.device):
             for group, flip in self._groups(members, samples_at_once):
                 of_group = Members(members.seed, [members.numbers[index] for index in group])
@@ -67,10 +68,31 @@ class Predictor:
                     batch = _batch(
                         previous.map(itemgetter(times)), current.map(itemgetter(times)), plan.computed
                     ).with_members(len(group))
-                    computed = self._computed(batch, plan, points, of_group, flip, times, check)
-                    for index, values in enumerate(self._at_leads(computed, batch, plan, leads, points)):
+                    computed = self._computed(batch, plan, queried, of_group, flip, times, check)
+                    for index, values in enumerate(self._at_leads(computed, batch, plan, leads, queried)):
+                        if points.surroundings:
+                            values = self._as_reported(values, points, batch, leads[index], of_group)
                         forecasts[times, group, index] = values[:, :, columns].cpu()
         return forecasts
+
+    def _as_reported(
+        self, values: Tensor, points: QueryPoints, batch: Batch, lead: timedelta, members: Members
+    ) -> Tensor:
+        """(time, member, target, point), with what the stations taught. `values` go on with the model's grid."""
+        model, stations, initial_time_s = self.model, self.model.stations, batch.current.time_s
+        assert stations and points.surroundings
+        values = values.expand(*initial_time_s.shape, -1, -1).flatten(0, 1)
+        at_points, maps = (
+            values[..., : points.size].clone(),
+            values[..., points.size :].unflatten(2, model.task.grid.shape),
+        )
+        valid_time_s, start = initial_time_s.flatten() + lead.total_seconds(), 0
+        scatter = LocalNoise(members, initial_time_s[:, 0], lead, len(stations.columns)) if model.noise else None
+        for places in points.surroundings():
+            reported = stations(maps, valid_time_s, places, scatter and scatter(places.xyz))
+            at_points[:, stations.columns, start : start + len(places.xyz)] = reported
+            start += len(places.xyz)
+        return model.bounded(at_points).unflatten(0, initial_time_s.shape)
 
     def _groups(self, members: Members, most: int) -> Iterator[tuple[list[int], Tensor | None]]:
         """The indexes of members that can share a batch, with the flip that they see the world in."""

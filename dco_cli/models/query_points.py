@@ -1,6 +1,7 @@
 """Any number of query points, in chunks that the model decodes one at a time."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from itertools import chain
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -11,6 +12,7 @@ from dco_cli.geometry.blocks import blocks
 from dco_cli.geometry.masks import masked_at
 from dco_cli.models.poles import PolarWinds
 from dco_cli.models.queries import Queries
+from dco_cli.models.stations import Surroundings
 from dco_cli.spec import Task
 
 _MOST_KEPT = 300_000  # a query takes some 400 bytes, so more than these are worked out anew on each pass
@@ -32,6 +34,17 @@ class QueryPoints(NamedTuple):
     size: int
     chunks: Callable[[], Iterable[Chunk]]
     masked: Mapping[str, np.ndarray] = {}  # for each target that has a mask, whether each point lies in it
+    # Of the first so many points, a chunk at a time, where they are listed places and the model has learned stations.
+    surroundings: Callable[[], Iterable[Surroundings]] | None = None
+
+    def followed_by(self, others: "QueryPoints") -> "QueryPoints":
+        """These points, and then the others."""
+        masked = {
+            name: np.concatenate([part.masked.get(name, np.zeros(part.size, bool)) for part in (self, others)])
+            for name in {*self.masked, *others.masked}
+        }
+        size = self.size + others.size
+        return QueryPoints(size, lambda: chain(self.chunks(), others.chunks()), masked, self.surroundings)
 
     @classmethod
     def of(cls, queries: Queries) -> Self:

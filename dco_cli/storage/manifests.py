@@ -242,7 +242,7 @@ class RunManifest(Manifest):
     kind: Literal["run"] = "run"
     data_name: str
     data: DataManifest  # as the run sees it: with its own step and targets
-    truth_name: str | None = None
+    truth_name: str | None = None  # of a finer data set, or of files of station reports
     truth: DataManifest | None = None
     init: str | None = None  # the run whose weights it started from
     # What that run and its own parents trained and validated on.
@@ -282,6 +282,15 @@ class RunManifest(Manifest):
     def leads(self) -> list[timedelta]:
         """Those that it was trained for."""
         return self.spec.task.learned_leads
+
+    @property
+    def uses_elevations(self) -> bool:
+        """Whether it has learned how weather changes with height: from stations, or from a finer orography."""
+        if "elevation" in self.data.targets:
+            return False
+        truth = self.truth
+        has_lapse_rates = truth and "orography" in truth.static_inputs and truth.grid.is_finer_than(self.data.grid)
+        return bool(self.spec.task.stations or has_lapse_rates)
 
     def init_saw(self, start: datetime, end: datetime) -> bool:
         """Whether the run that it started from, or one before that, learned from some date in this period."""

@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from dco_cli.evaluation.layout import titled_figure
-from dco_cli.evaluation.map_figures import forecast_and_truth
-from dco_cli.evaluation.maps import colour_range, draw_map, is_signed
+from dco_cli.evaluation.figures.layout import titled_figure
+from dco_cli.evaluation.figures.maps import colour_range, draw_map, is_signed
+from dco_cli.evaluation.figures.run_figures import forecast_and_truth
 from dco_cli.study.plan import Experiment, Part
 from dco_cli.study.study import Study
 from dco_cli.times import format_duration, format_time
@@ -53,8 +53,7 @@ def _stability(study: Study, part: Part, preset: str, table: pd.DataFrame) -> Fi
 def _maps(study: Study, part: Part, preset: str) -> Figure:
     """The last test forecast. Zero-shot maps show the fields, to be searched for seams; the others show errors."""
     data, lead = study.data, part.leads[0]
-    verification = study.verification(part.scale, lead)
-    truth, window = verification.truth, verification.windows[lead][-1:]
+    truth, window = study.truths.open(part.scale, study.folder), data.windows("test", lead)[-1:]
     names = data.manifest.targets[:_MOST_CHANNELS]
     shown = _shown_experiments(study, part, preset)
     title = f"{format_duration(lead)} ahead from {format_time(data.times[window.current[0]])}, {preset} preset"

@@ -1,15 +1,13 @@
 """The study as one self-contained HTML page, with its numbers as CSV beside it."""
 
-import base64
-import io
 from collections.abc import Iterator
 from html import escape
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
-from matplotlib.figure import Figure
 
+from dco_cli.evaluation.pages import image, tag, write_page
 from dco_cli.evaluation.sums import DEFINITIONS
 from dco_cli.models.operators.registry import operator_class
 from dco_cli.storage.staging import staged
@@ -21,18 +19,11 @@ from dco_cli.study.tables import QUOTED, measured, quoted
 from dco_cli.text import escape_formulas
 
 _STYLE = """
-body { font: 14px/1.45 system-ui, sans-serif; max-width: 80rem; margin: 2rem auto; padding: 0 1rem; color: #1b1b1b }
-h2 { margin-top: 2.5rem; border-bottom: 1px solid #ccc }
 .pair { display: flex; flex-wrap: wrap; gap: 0 1.5rem; align-items: flex-start; overflow-x: auto }
-table { border-collapse: collapse; margin: .6rem 0 1.2rem; font-variant-numeric: tabular-nums }
-caption { text-align: left; height: 3.2em; font-size: 13px; color: #555; padding-bottom: .3rem }
-th, td { padding: .2rem .45rem; border-bottom: 1px solid #e4e4e4; text-align: right; vertical-align: top }
-.name { text-align: left; font-weight: normal }
-small { display: block; color: #666; font-weight: normal; white-space: nowrap }
+caption { height: 3.2em }
 .better small { color: #0a6b2d } .worse small { color: #a32020 }
-.quoted { background: #f5f2e9 } img { max-width: 100% }
+.quoted { background: #f5f2e9 }
 """
-_DOTS_PER_INCH = 90
 
 _Record = dict[Any, Any]  # a row of the results, less its empty cells
 
@@ -45,31 +36,19 @@ def write_report(study: Study) -> Path:
         table[column] = escape_formulas(table[column].fillna("").astype(str))
     with staged(study.folder / "results.csv") as aside:
         table.to_csv(aside, index=False, float_format="%.6g", encoding="utf-8")
-    page = "\n".join(_page(study, ours, theirs))
-    with staged(study.folder / "report.html") as aside:
-        aside.write_text(page, encoding="utf-8")
+    write_page(study.folder / "report.html", f"The DCO study on {study.data.name}", _page(study, ours, theirs), _STYLE)
     return study.folder / "report.html"
-
-
-def _tag(name: str, text: object, style: str = "") -> str:
-    """An element with `text` in it, escaped, since names and origins come from users' files."""
-    attributes = f" class={style}" if style else ""
-    return f"<{name}{attributes}>{escape(str(text))}</{name}>"
 
 
 def _page(study: Study, ours: pd.DataFrame, theirs: pd.DataFrame) -> Iterator[str]:
     """The lines of the page, from our results and from the paper's."""
-    title = f"The DCO study on {study.data.name}"
-    yield f'<!doctype html><html lang="en"><meta charset="utf-8">{_tag("title", title)}<style>{_STYLE}</style>'
-    yield '<meta name="viewport" content="width=device-width, initial-scale=1">' + _tag("h1", title)
-    yield from (_tag("p", paragraph) for paragraph in _introduction(study))
+    yield from (tag("p", paragraph) for paragraph in _introduction(study))
     for part in study.parts:
-        yield _tag("h2", part.title)
+        yield tag("h2", part.title)
         rows = ours[ours["part"] == part.key]
-        yield from map(_image, figures(study, part, rows))
+        yield from map(image, figures(study, part, rows))
         if len(rows):
             yield from _tables_by_lead(rows, theirs[theirs["part"] == part.key])
-    yield "</html>"
 
 
 def _introduction(study: Study) -> list[str]:
@@ -102,7 +81,7 @@ def _tables_by_lead(ours: pd.DataFrame, theirs: pd.DataFrame) -> Iterator[str]:
     for hours, rows in ours.groupby("lead_hours"):
         first = rows.iloc[0]
         caption = f"Ours: {first['data']}. {first['grid']}; {first['forecasts']} forecasts, {first['valid_times']}"
-        yield _tag("h3", f"Lead {hours:g} h") + '<div class="pair">' + _table(rows, caption)
+        yield tag("h3", f"Lead {hours:g} h") + '<div class="pair">' + _table(rows, caption)
         printed = theirs[theirs["lead_hours"] == hours]
         yield (_table(printed, QUOTED, "quoted") if len(printed) else "") + "</div>"
 
@@ -115,18 +94,18 @@ def _table(rows: pd.DataFrame, caption: str, style: str = "ours") -> str:
         by_model.setdefault((row["model"], row.get("preset", "")), []).append(record)
     shows_training = "steps" in rows
 
-    head = [_tag("th", "model", "name")]
+    head = [tag("th", "model", "name")]
     if shows_training:
-        head += [_tag("th", "preset"), _tag("th", "steps")]
+        head += [tag("th", "preset"), tag("th", "steps")]
     for record in next(iter(by_model.values())):
-        head.append(f"<th>{escape(record['channel'])}{_tag('small', record.get('units', ''))}</th>")
-    lines = [f"<table class={style}>{_tag('caption', caption)}<tr>{''.join(head)}</tr>"]
+        head.append(f"<th>{escape(record['channel'])}{tag('small', record.get('units', ''))}</th>")
+    lines = [f"<table class={style}>{tag('caption', caption)}<tr>{''.join(head)}</tr>"]
 
     for (model, preset), records in by_model.items():
         first = records[0]
-        cells = [_tag("th", f"{model} †" if first.get("still_improving") else model, "name")]
+        cells = [tag("th", f"{model} †" if first.get("still_improving") else model, "name")]
         if shows_training:
-            cells += [_tag("td", preset), _tag("td", f"{first['steps']:.0f}" if "steps" in first else "")]
+            cells += [tag("td", preset), tag("td", f"{first['steps']:.0f}" if "steps" in first else "")]
         cells += map(_score_cell, records)
         lines.append(f"<tr>{''.join(cells)}</tr>")
     return "\n".join(lines) + "</table>"
@@ -141,7 +120,7 @@ def _score_cell(record: _Record) -> str:
         notes += [f"{difference} [{low}, {high}]", record["verdict"]]
     if record.get("seeds", 1) > 1:
         notes.append(f"seeds {record['rmse_best_seed']:{form}} to {record['rmse_worst_seed']:{form}}")
-    small_print = "".join(_tag("small", note) for note in notes)
+    small_print = "".join(tag("small", note) for note in notes)
     return f"<td class={record.get('verdict', 'plain')}>{record['rmse']:{form}}{small_print}</td>"
 
 
@@ -152,10 +131,3 @@ def _number_format(rmse: float) -> str:
     if rmse >= 10:
         return ".1f"
     return ".3f" if rmse >= 0.01 else ".3g"
-
-
-def _image(figure: Figure) -> str:
-    picture = io.BytesIO()
-    figure.savefig(picture, format="png", dpi=_DOTS_PER_INCH)
-    source = base64.b64encode(picture.getvalue()).decode()
-    return f'<p><img alt="{escape(figure.get_suptitle())}" src="data:image/png;base64,{source}"></p>'

@@ -13,7 +13,8 @@ import torch
 from dco_cli.config import ModelOptions, Options
 from dco_cli.data.dataset import DataSet
 from dco_cli.errors import DcoError
-from dco_cli.evaluation.verification import LabelledSums, Verification
+from dco_cli.evaluation.scoring import Tally
+from dco_cli.evaluation.verification import Verification
 from dco_cli.progress import log
 from dco_cli.runs import Run
 from dco_cli.storage.staging import discard
@@ -81,15 +82,14 @@ class Study:
         """What scores the test period at this lead, against the truth of this scale."""
         if (scale, lead) not in self._verifications:
             truth = self.truths.open(scale, self.folder)
-            self._verifications[scale, lead] = Verification(self.data, truth, "test", [lead])
+            self._verifications[scale, lead] = Verification.of_period(self.data, truth, "test", [lead])
         return self._verifications[scale, lead]
 
     def baselines(self, scale: Scale, lead: timedelta) -> Result:
         """The scores of the simple baselines, which are worked out once."""
         name = f"baselines-{scale}-{format_duration(lead)}"
         if not (result := self.results.get(name)):
-            sums = self.verification(scale, lead).baseline_sums(lead)
-            result = Result(squares={scale: _squared_errors(sums)})
+            result = Result(squares={scale: _squared_errors(self.verification(scale, lead).score_baselines())})
             self.results.put(name, result)
         return result
 
@@ -196,11 +196,10 @@ class Study:
             run = self._train(experiment.name, experiment, budget, rate / RATE_FACTOR)
         result, lead = Result.of(run), experiment.lead
         for scale in self.experiments[experiment]:
-            sums = self.verification(scale, lead).run_sums(run, [lead])
-            result.squares[scale] = _squared_errors(sums[lead])
+            result.squares[scale] = _squared_errors(self.verification(scale, lead).score_run(run, [lead]))
         self.results.put(experiment.name, result)
 
 
-def _squared_errors(by_label: LabelledSums) -> dict[str, list[list[float]]]:
+def _squared_errors(tally: Tally) -> dict[str, list[list[float]]]:
     """What the study keeps: each forecast's mean squared error for each target."""
-    return {label: sums.mse_by_forecast.tolist() for label, sums in by_label.items()}
+    return {label: tally.by_forecast((lead, label)).mse.tolist() for lead, label in tally.sums}

@@ -10,10 +10,11 @@ import numpy as np
 import pandas as pd
 
 from dco_cli.evaluation.bootstrap import rmse_difference
-from dco_cli.evaluation.verification import INTERPOLATIONS
+from dco_cli.evaluation.run_forecasts import INTERPOLATIONS
 from dco_cli.study.plan import Experiment, Part, Scale, Variant
 from dco_cli.study.results import Result
 from dco_cli.study.study import Study
+from dco_cli.times import format_span
 
 QUOTED = "Quoted from the paper: ERA5 (WeatherBench 1)"
 
@@ -89,16 +90,16 @@ def _records(study: Study, part: Part, lead: timedelta) -> Iterator[dict[str, An
     for row in rows:
         pooled, rmse_by_seed = row.squares.mean(0), np.sqrt(row.squares.mean(1))
         reference = references.get(row.preset or baselines_preset)
-        comparisons = _comparisons(row, reference, verification.forecasts_per_day)
+        comparisons = _comparisons(row, reference, verification.cases.per_day)
         for index, channel in enumerate(manifest.channels(manifest.targets)):
             mse = pooled[:, index].mean()
             yield {
                 "part": part.key,
-                "data": verification.truth.manifest.origin,
-                "grid": str(verification.truth.grid),
+                "data": verification.truth.origin,
+                "grid": str(verification.truth.places),
                 "lead_hours": lead / timedelta(hours=1),
                 "forecasts": len(pooled),
-                "valid_times": verification.valid_times(lead),
+                "valid_times": format_span(verification.cases.valid_times(lead)),
                 "preset": row.preset,
                 "model": row.model,
                 "channel": channel.name,

@@ -62,6 +62,8 @@ def copy_weights(model: Forecaster, parent: Forecaster, parent_name: str) -> Non
             parameter.data.copy_(parents_weights[key])
         else:
             log.warning(f"{key} has another shape in {parent_name}, and so starts from random weights.")
+    if parent.stations and not model.stations:
+        log.warning(f"What {parent_name} learned from stations is not kept. To learn it again, give them as --truth.")
     if model.downscaling and not parent.downscaling and axes:
         log.warning(
             f"{parent_name} had no --truth, so it has fewer anchors than a new run would, and less fine detail."

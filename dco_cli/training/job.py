@@ -70,6 +70,7 @@ class TrainingJob:
     data: Path
     truth: Path | None
     parent: Path | None  # the run to start from
+    stations: dict[str, torch.Tensor] | None  # the buffers of a new run's station model
     resume: bool
     tensorboard: Path | None
 
@@ -84,6 +85,9 @@ class TrainingJob:
         training, validation = self._samples()
         require_room(self.folder, 2 * checkpoint_bytes(self.manifest.parameters), "Checkpointing this model")
         state = new_state(self.manifest, training, processes.device, self.parent)
+        for model in (state.model, state.ema):
+            if model.stations and self.stations:
+                model.stations.load_state_dict(self.stations)
         if processes.device.type == "cpu":  # a GPU refuses at once what it cannot hold
             require_step_memory(state.model, training, batch_size // processes.count)
 
@@ -121,14 +125,16 @@ class TrainingJob:
     def _resume(self, state: TrainingState) -> None:
         if (self.folder / CHECKPOINT).exists():
             state.load(self.folder)
+        elif state.model.stations:
+            raise DcoError(f"{self.name} has lost its checkpoint, with the stations. Start again with --overwrite.")
         else:
             log.warning(f"{self.name} was stopped before its first checkpoint, so it starts again.")
 
     def _start_folder(self, state: TrainingState) -> None:
         with staged(self.folder) as aside:
             self.manifest.save(aside)
-            if self.parent:
-                state.save(aside)  # so that resuming never needs the parent
+            if self.parent or self.stations:
+                state.save(aside)  # so that resuming needs neither the parent nor the reports
 
     def _announce(self, state: TrainingState, windows: int, processes: Processes) -> None:
         manifest, training = self.manifest, self.manifest.config.training

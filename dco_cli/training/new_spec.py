@@ -7,7 +7,7 @@ from pydantic import JsonValue
 from dco_cli.config import Config, ModelConfig
 from dco_cli.emd import SIFTS
 from dco_cli.models.operators.base import FAINT_IMF_GAIN
-from dco_cli.spec import Component, DownscalingSpec, ModelSpec, Task, ValueRange
+from dco_cli.spec import Component, DownscalingSpec, ModelSpec, StationSpec, Task, ValueRange
 from dco_cli.storage.manifests import DataManifest
 from dco_cli.training.channels import channel_specs
 from dco_cli.training.defaults import preferences_of
@@ -24,6 +24,7 @@ def resolve_spec(
     truth: DataManifest | None,
     goal: Goal,
     ranges: dict[str, ValueRange],
+    stations: StationSpec | None = None,
 ) -> ModelSpec:
     """`data` is as the run sees it, and `ranges` are the training period's."""
     config = run_config.model
@@ -42,6 +43,7 @@ def resolve_spec(
         main_targets=goal.main_targets,
         rollout=goal.rollout,
         downscaling=downscaling,
+        stations=stations,
     )
     return ModelSpec(
         task=task,

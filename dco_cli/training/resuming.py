@@ -29,7 +29,7 @@ def require_unchanged(
     run: RunManifest,
     options: Options,
     request: Request,
-    truth: Location | None,
+    has_truth: bool,
     init: Location | None,
 ) -> None:
     """Refuse to resume a run with other settings than it was started with."""
@@ -39,7 +39,7 @@ def require_unchanged(
         stored = run.config.channels.get(channel, ChannelOptions()).model_dump()
         changes += [f"{change} for {channel}" for change in differences(chosen.model_dump(), stored)]
     changes += request.differences(run.spec)
-    if truth and not run.truth:
+    if has_truth and not run.truth_name:
         changes.append("no --truth")
     if init and Path(init).resolve().name != run.init:
         changes.append(f"--init {run.init}" if run.init else "no --init")

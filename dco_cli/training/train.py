@@ -1,5 +1,6 @@
 """From a data set to a finished run."""
 
+from os import PathLike
 from pathlib import Path
 from typing import NamedTuple
 
@@ -7,12 +8,16 @@ import torch
 
 from dco_cli.config import Options
 from dco_cli.data.dataset import DataSet
+from dco_cli.data.stations.report_tables import Source, Sources, as_list, split_reports
+from dco_cli.data.stations.reports import Reports
 from dco_cli.data.truth import TruthSource
 from dco_cli.data.windows import Windows
 from dco_cli.errors import DcoError, listing
+from dco_cli.evaluation.truths import data_set_among
 from dco_cli.extras import require_extra
 from dco_cli.models.parameters import count_parameters
 from dco_cli.progress import log
+from dco_cli.spec import StationSpec
 from dco_cli.storage.disk import WriteError
 from dco_cli.storage.manifests import RunManifest
 from dco_cli.storage.staging import discard, move_into_place
@@ -28,6 +33,7 @@ from dco_cli.training.new_spec import resolve_spec
 from dco_cli.training.options import ConfigSource, read_options, with_command_options
 from dco_cli.training.resuming import require_unchanged, resumable_name
 from dco_cli.training.seen_weather import training_weather
+from dco_cli.training.stations import fit_stations, training_reports
 
 
 class _Plan(NamedTuple):
@@ -37,6 +43,7 @@ class _Plan(NamedTuple):
     data: DataSet
     truth: DataSet | None
     parent: Path | None = None  # the run to start from
+    stations: dict[str, torch.Tensor] | None = None  # the buffers of a new run's station model
 
 
 def train(
@@ -53,7 +60,7 @@ def train(
     seed: int | None = None,
     device: str = "auto",
     config: ConfigSource | None = None,
-    truth: Location | None = None,
+    truth: Sources | None = None,
     init: Location | None = None,
     resume: bool = False,
     overwrite: bool = False,
@@ -77,7 +84,8 @@ def train(
         seed: With a budget in steps, it fixes the result on a CPU. Default: 0.
         device: "auto", "cpu", "cuda" or "cuda:N".
         config: A TOML file, or a mapping of the same form. The other arguments win over it.
-        truth: A finer data set of the same times, to learn from.
+        truth: What to learn from beside the data: a finer data set of the same times, or station reports, as CSV or
+            NetCDF files or a DataFrame.
         init: A run whose weights to start from.
         resume: Go on with the run called `name`, or else with the newest unfinished one.
         overwrite: Replace a run that has this name.
@@ -87,6 +95,7 @@ def train(
     options = read_options(config)
     options = with_command_options(options, model=model, preset=preset, steps=steps, minutes=minutes, seed=seed)
     request = Request.parse(lead, rollout, ensemble)
+    truths = [] if truth is None else as_list(truth)
     if tensorboard:
         require_extra("tensorboard", "--tensorboard")
     processes, space = Processes.join(device), Workspace(workdir)
@@ -96,13 +105,13 @@ def train(
     if resume:
         name = resumable_name(space, name)
         is_finished = name not in space.runs.unfinished()
-        plan = _stored_plan(space.runs.path(name) if is_finished else space.runs.partial(name), data, truth, space)
-        require_unchanged(name, plan.manifest, options, request, truth, init)
+        plan = _stored_plan(space.runs.path(name) if is_finished else space.runs.partial(name), data, truths, space)
+        require_unchanged(name, plan.manifest, options, request, bool(truths), init)
         if is_finished:
             log.info(f"The run {name} is already finished.")
             return processes.broadcast(space.runs.path(name))
     else:
-        plan = _new_plan(options, data, truth, init, request, space, processes)
+        plan = _new_plan(options, data, truths, init, request, space, processes)
 
     claim = space.runs.claim(name, resume or overwrite) if name else space.runs.claim_free(_default_name(plan.manifest))
     with claim as name:
@@ -114,6 +123,7 @@ def train(
             data=plan.data.path,
             truth=plan.truth.path if plan.truth else None,
             parent=plan.parent,
+            stations=plan.stations,
             resume=resume,
             tensorboard=space.tensorboard / name if tensorboard else None,
         )
@@ -123,10 +133,11 @@ def train(
     return processes.broadcast(space.runs.path(name))
 
 
-def _stored_plan(folder: Path, data: Location | None, truth: Location | None, space: Workspace) -> _Plan:
+def _stored_plan(folder: Path, data: Location | None, truths: list[Source], space: Workspace) -> _Plan:
     """A run that was started before, with the very data that it was started on."""
     manifest = RunManifest.load(folder)
     dataset = DataSet.matching(manifest.data, data, space.root, manifest.data_name)
+    truth = next((one for one in truths if isinstance(one, str | PathLike)), None)
     finer = DataSet.matching(manifest.truth, truth, space.root, str(manifest.truth_name)) if manifest.truth else None
     return _Plan(manifest, dataset, finer)
 
@@ -134,17 +145,33 @@ def _stored_plan(folder: Path, data: Location | None, truth: Location | None, sp
 def _new_plan(
     options: Options,
     data: Location | None,
-    truth: Location | None,
+    truths: list[Source],
     init: Location | None,
     request: Request,
     space: Workspace,
     processes: Processes,
 ) -> _Plan:
     dataset = DataSet.find(data, space.root)
-    finer = None if truth is None else DataSet.find(truth, space.root)
+    finer, reports = _truth(truths, dataset, request, space)
     parent = None if init is None else space.runs.find(init).resolve()
-    manifest = new_manifest(dataset, finer, request, options, parent, processes)
-    return _Plan(manifest, dataset, finer, parent)
+    manifest = new_manifest(dataset, finer, request, options, parent, processes, reports)
+    stations = fit_stations(manifest.spec.task, dataset, reports) if reports else None
+    return _Plan(manifest, dataset, finer, parent, stations)
+
+
+def _truth(
+    sources: list[Source], data: DataSet, request: Request, space: Workspace
+) -> tuple[DataSet | None, Reports | None]:
+    """The finer data set that they name, or the station reports that they hold."""
+    finer = data_set_among(sources, space)
+    tables, fields = split_reports([one for one in sources if not data_set_among([one], space)], {})
+    if fields:
+        raise DcoError(
+            "To learn from finer fields, make a data set of them with `dco prepare`, and give that as --truth."
+        )
+    if finer and tables:
+        raise DcoError("A run learns from a finer data set or from station reports, and not from both.")
+    return finer, training_reports(tables, data, request.goal_on(data).targets) if tables else None
 
 
 def new_manifest(
@@ -154,6 +181,7 @@ def new_manifest(
     options: Options,
     parent: Path | None,
     processes: Processes,
+    reports: Reports | None = None,
 ) -> RunManifest:
     """Describe a new run: the user's options become its config, and that its spec."""
     init_periods = []
@@ -175,11 +203,14 @@ def new_manifest(
     truth_manifest = truth.manifest if truth else None
     config = resolve_config(options, data, len(training[0]), truth is not None, processes, goal)
     weather = training_weather(data)
-    spec = resolve_spec(config, seen.manifest, truth_manifest, goal, weather.ranges)
+    stations = None
+    if reports:
+        stations = StationSpec(channels=[one.name for one in reports.channels], count=reports.stations.size)
+    spec = resolve_spec(config, seen.manifest, truth_manifest, goal, weather.ranges, stations)
     return RunManifest(
         data_name=data.name,
         data=seen.manifest,
-        truth_name=truth.name if truth else None,
+        truth_name=truth.name if truth else reports and reports.label,
         truth=truth_manifest,
         init=parent.name if parent else None,
         init_periods=init_periods,
@@ -195,6 +226,7 @@ def _default_name(run: RunManifest) -> str:
     first_and_last_lead = dict.fromkeys(format_duration(run.leads[index]) for index in (0, -1))
     words = [run.data_name, run.config.model.name, run.config.model.preset, *first_and_last_lead]
     words += ["ensemble"] if run.spec.is_ensemble else []
+    words += ["stations"] if run.spec.task.stations else []
     return "-".join(word for word in words if word != "default")
 
 

@@ -106,6 +106,6 @@ def test_a_runs_maps_have_its_spread_and_its_histograms_are_drawn(ensemble, tabl
     titles = [axes.get_title() for axes in dco_cli.plot(ensemble, workdir=ensemble.parent.parent, figure=True).axes]
     assert titles[3].startswith("u10 spread of 16 members")
     bars = dco_cli.plot(table, kind="ranks", figure=True).axes[0].patches[0]
-    np.testing.assert_allclose(bars.get_data().values, table.rank_histogram[0, 0, 0])
+    np.testing.assert_allclose(bars.get_data().values, 10 * table.rank_histogram[0, 0, 0])
     with pytest.raises(DcoError, match="is deterministic"):
         dco_cli.plot(run, kind="ranks")

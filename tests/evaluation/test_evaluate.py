@@ -61,8 +61,8 @@ def test_the_climatology_of_a_long_series_follows_the_hour_and_the_season():
     times = pd.date_range("2001", "2004", freq="12h")
     cycle = xr.DataArray(np.cos(2 * np.pi * times.day_of_year / 365.25) * (2 + times.hour / 6), {"time": times})
     data = DataSet(dco_cli.prepare((cycle + 0 * weather().orography).to_dataset(name="x"), scale="native"))
-    climatology = Climatology(data, ["x"], np.datetime64("2003"))
-    np.testing.assert_allclose(climatology(data.times[-300:])[:, 0, 0, 0], cycle[-300:], atol=0.06)
+    climatology = Climatology.of(data, ["x"], np.datetime64("2003"))
+    np.testing.assert_allclose(climatology(data.times[-300:])[:, 0, 0], cycle[-300:], atol=0.06)
 
 
 def seasonal(val_from, test_from, end):
@@ -91,7 +91,7 @@ def test_a_season_that_was_never_seen_gets_no_acc_and_no_wild_climatology(dco):
     assert all(row["acc"] is None and row["rmse"] > 0 for row in report["scores"])
     assert "1 Jan to 30 Apr" in report["caveat"] and "no ACC" in dco("evaluate", run).out
     data = DataSet.find()
-    climatology = Climatology(data, ["t850"], np.datetime64("2001-05-01"))
+    climatology = Climatology.of(data, ["t850"], np.datetime64("2001-05-01"))
     np.testing.assert_allclose(*climatology(np.array(["2001-04-30", "2001-08-01"], "M8[s]")), atol=1e-4)
 
 
@@ -103,8 +103,9 @@ def test_the_linear_baseline_recovers_a_shift_across_the_date_line():
         first = 0.9 * np.roll(first, 2, 1) + 0.1 * noise[index]
         fields.t850[index] = 275 + 10 * first
     data, lead = DataSet(dco_cli.prepare(fields, scale="native")), timedelta(hours=6)
-    block = next(data.window_blocks(["t850"], data.windows("test", lead)))
-    errors = LocalRegression(data, lead)(block) - block.fields[block.windows.targets]
+    windows = data.windows("test", lead)
+    previous, current, later = (data.read(["t850"], positions) for positions in windows.positions.T)
+    errors = LocalRegression(data, [lead])(previous, current, data.times[windows.current]) - later
     assert errors.std() == pytest.approx(1, rel=0.06)  # the noise alone is left
 
 
@@ -113,8 +114,8 @@ def test_the_linear_baseline_stays_sound_on_many_collinear_inputs():
     for index in range(30):
         fields[f"mix{index}x"] = (fields.z500 / 800 + np.sin(index) * fields.t850).drop_attrs()
     data, lead = DataSet(dco_cli.prepare(fields, scale="native", targets="z500,t850")), timedelta(hours=12)
-    sums = Verification(data, data, "test", [lead]).baseline_sums(lead)
-    assert (sums["linear regression"].rmse < 0.1 * sums["persistence"].rmse).all()
+    sums = Verification.of_period(data, data, "test", [lead]).score_baselines().sums
+    assert (sums[lead, "linear regression"].rmse < 0.1 * sums[lead, "persistence"].rmse).all()
 
 
 def test_fine_scores_stand_beside_interpolation_of_the_coarse_forecast(home, run):

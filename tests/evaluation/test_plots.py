@@ -9,7 +9,7 @@ from PIL import Image
 
 import dco_cli
 from dco_cli import DcoError
-from dco_cli.evaluation.maps import draw_map
+from dco_cli.evaluation.figures.maps import draw_map
 from dco_cli.geometry.grid import Grid
 from dco_cli.variables import Channel
 from tests.weather import weather

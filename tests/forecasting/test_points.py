@@ -7,7 +7,7 @@ import xarray as xr
 
 import dco_cli
 from dco_cli import DcoError
-from dco_cli.forecasting.points import read_points
+from dco_cli.data.stations.points import read_points
 from tests.weather import weather
 
 

@@ -13,6 +13,7 @@ from xarray.core import indexing  # as xarray's guide to writing a backend presc
 
 from dco_cli.bounds import is_precipitation
 from dco_cli.data.grib.geometry import MAPPING, OtherGrid, ReadableGrid, UnreadableGrid
+from dco_cli.data.grib.local_section import read_attributes
 from dco_cli.data.grib.messages import UNKNOWN, Address, Message, open_messages, read_headers, read_values
 from dco_cli.data.grib.naming import Variable, grouped, variables
 from dco_cli.data.grib.totals import step_totals
@@ -172,9 +173,10 @@ def _dataset(table: _Table, grid: ReadableGrid, path: Path, label: str) -> xr.Da
         array = array.isel(number=0)
     if first.initial_time:
         coords["valid_time"] = np.array([time for time, _ in records], "datetime64[s]")
+        coords["step"] = "valid_time", np.array([step for _, step in records], "timedelta64[s]")
     elif len(records) == 1:
         array = array.isel(valid_time=0)
-    mark = {FORECAST_MARK: ""} if first.source.is_own else {}
+    mark = {FORECAST_MARK: "", **read_attributes(path, first.address.offset)} if first.source.is_own else {}
     return xr.Dataset({table.variable.name: array}, coords, {"institution": first.source.institution} | mark)
 
 

@@ -7,11 +7,10 @@ from matplotlib.dates import ConciseDateFormatter
 from matplotlib.figure import Figure
 from scipy.stats import circmean, circstd
 
-from dco_cli.errors import DcoError
-from dco_cli.evaluation.layout import escaped, figure_for_curves, titled_figure
-from dco_cli.evaluation.maps import colour_range, draw_map, is_signed
+from dco_cli.evaluation.figures.layout import escaped, figure_for_curves, legend_label, titled_figure
+from dco_cli.evaluation.figures.maps import colour_range, draw_map, is_signed
 from dco_cli.geometry.grid import Grid
-from dco_cli.times import format_duration, format_span, format_time
+from dco_cli.times import format_duration, format_time
 from dco_cli.variables import DIRECTION, Channel
 
 _PLUME_INCHES = (5.2, 2.6)
@@ -64,19 +63,14 @@ def _draw_plume(axes: Axes, valid_times: np.ndarray, values: xr.DataArray) -> No
         axes.plot(valid_times, columns[middle], color="C0", linewidth=2, label=f"{100 * levels[middle]:g}%")
 
 
-def spread_maps(forecast: xr.Dataset, names: list[str], valid_time: np.datetime64 | None) -> Figure:
-    """Draw the mean, the spread and the first member, or some quantiles and their range, for one valid time.
+def spread_maps(forecast: xr.Dataset, names: list[str]) -> Figure:
+    """Draw the mean, the spread and the first member, or some quantiles and their range.
 
-    `forecast` is on `time`, `prediction_timedelta`, `latitude`, `longitude`, and `number` or `quantile`. Of the
-    forecasts that hold at that time, or else at the last, the newest is drawn.
+    `forecast` has one `time` and one `prediction_timedelta`, and is on `latitude`, `longitude`, and `number` or
+    `quantile`.
     """
-    valid_times = (forecast["time"] + forecast["prediction_timedelta"]).transpose("time", ...).values
-    wanted = valid_times.max() if valid_time is None else valid_time
-    if wanted not in valid_times:
-        span = format_span(np.unique(valid_times))
-        raise DcoError(f"{format_time(wanted)} is not among the forecast's valid times, which run {span}.")
-    time, lead = np.argwhere(valid_times == wanted)[-1]
-    chosen = forecast.isel(time=time, prediction_timedelta=lead).sortby(["latitude", "longitude"])
+    chosen = forecast.sortby(["latitude", "longitude"])
+    wanted = (forecast["time"] + forecast["prediction_timedelta"]).values[()]
     ahead = format_duration(chosen["prediction_timedelta"].values.astype("m8[s]").item())
     title = f"{forecast.attrs.get('title', 'Forecast')}: {ahead} ahead, valid at {format_time(wanted)}"
 
@@ -117,16 +111,24 @@ def rank_histograms(histograms: xr.DataArray, names: list[str]) -> Figure:
     leads = leads[np.unique(np.linspace(0, len(leads) - 1, _MOST_LEADS).round().astype(int))]
     period = f" in the {histograms.attrs['split']} period" if "split" in histograms.attrs else ""
     title = f"Rank histograms{period}: a flat one is calibrated, and a U has too little spread"
-    figure = figure_for_curves(len(names) * len(leads), title, histograms.attrs.get("origin", ""))
-    edges, panels = np.arange(histograms.sizes["rank"] + 1) - 0.5, iter(figure.axes)
+    figure = figure_for_curves(len(names) * len(leads), title, histograms.attrs.get("origin", ""), min(3, len(leads)))
+    panels = iter(figure.axes)
     for name in names:
         for lead in leads:
             axes = next(panels)
             for index, shares in enumerate(histograms.sel(channel=name, lead=lead).transpose("model", "rank")):
                 style = {"fill": True, "alpha": 0.6} if index == 0 else {"baseline": None}
-                axes.stairs(shares.values, edges, label=escaped(f" {shares['model'].item()}"), **style)
-            axes.axhline(1 / histograms.sizes["rank"], color="black", linestyle=":", linewidth=0.8)
+                # Ensembles of any size share the axes: each bar is over its even share.
+                if len(own := shares.dropna("rank").values):
+                    edges = np.linspace(0, 1, len(own) + 1)
+                    axes.stairs(len(own) * own, edges, label=legend_label(shares["model"].item()), **style)
+            axes.axhline(1, color="black", linestyle=":", linewidth=0.8)
             label = f"{name} at {format_duration(lead.astype('m8[s]').item())}"
-            axes.set(title=label, xlabel="members below the truth", ylabel="share of cases", ylim=(0, None))
+            axes.set(
+                title=label,
+                xlabel="share of members below the truth",
+                ylabel="cases over an even share",
+                ylim=(0, None),
+            )
     figure.axes[0].legend(fontsize=_LEGEND_POINTS)
     return figure

@@ -6,8 +6,8 @@ from os import PathLike
 import numpy as np
 import pandas as pd
 
+from dco_cli.data.stations.point_tables import AXES, HEADERS, Points, plain_header, point_table
 from dco_cli.errors import DcoError, listing
-from dco_cli.forecasting.point_tables import AXES, HEADERS, Points, plain_header, point_table
 from dco_cli.geometry.grid import is_other_angle
 from dco_cli.progress import log
 from dco_cli.sizes import MAX_LISTED_POINTS
@@ -18,7 +18,7 @@ _METRES_PER_UNIT = {
 }
 _ELEVATIONS_M = (-500, 9000)  # from below the Dead Sea's shore to above Everest
 _LIMITS_DEG = {"latitude": 90, "longitude": 360}
-_BLANKS = ("", "na", "n/a", "#n/a", "nan", "null", "-")
+_BLANKS = ("", "na", "n/a", "#n/a", "nan", "null", "none", "-", "--")
 _HEMISPHERES = {"latitude": "NS", "longitude": "EW"}  # the positive one first
 
 
@@ -31,41 +31,57 @@ def read_points(source: Points, with_elevation: bool = False) -> pd.DataFrame:
     table = point_table(source)
     if not 0 < len(table) <= MAX_LISTED_POINTS:
         raise DcoError(f"{label} has {len(table):,} points. Give from 1 to {MAX_LISTED_POINTS:,}.")
+    points = placed_points(table, label, with_elevation)
+    warn_of_unplaced(table.index.difference(points.index), len(table), label)
+    if not with_elevation and any(elevation_unit(header) is not None for header in table):
+        log.warning(
+            f"The elevations in {label} are not used: that needs a run whose --truth was stations, or a finer data "
+            "set with orography."
+        )
+    return points.reset_index(drop=True)
+
+
+def placed_points(
+    table: pd.DataFrame, label: str, with_elevation: bool = False, numbers_unnamed: bool = True
+) -> pd.DataFrame:
+    """As `read_points`, of the rows that have a position, under the table's own index."""
     for header in table.columns[table.columns.duplicated()]:
-        if plain_header(header) in HEADERS["name"] or _elevation_unit(header) is not None:
+        if plain_header(header) in HEADERS["name"] or elevation_unit(header) is not None:
             raise DcoError(f"{label} has several columns called {header}. Keep one.")
 
     coordinates = {axis: _coordinate_column(table, axis, label) for axis in AXES}
-    is_placed = ~(_is_blank(coordinates["latitude"]) | _is_blank(coordinates["longitude"]))
+    is_placed = ~(is_blank(coordinates["latitude"]) | is_blank(coordinates["longitude"]))
     if not is_placed.any():
         is_placed[:] = True  # so that the first blank is refused
     points = {axis: _checked_degrees(cells[is_placed], axis, label) for axis, cells in coordinates.items()}
-    if len(unplaced := table.index[~is_placed]):
-        log.warning(
-            f"Left out {len(unplaced):,} of {len(table):,} rows of {label}, which have no position: "
-            f"{listing((f'row {row}' for row in unplaced), 5)}."
-        )
 
-    elevation_units = {header: unit for header in table if (unit := _elevation_unit(header)) is not None}
-    if elevation_units and not with_elevation:
-        log.warning(f"The elevations in {label} are not used: that needs a run with a finer --truth and orography.")
-    elif len(elevation_units) > 1:
+    elevation_units = {header: unit for header in table if (unit := elevation_unit(header)) is not None}
+    if with_elevation and len(elevation_units) > 1:
         raise DcoError(f"{label} has several columns of elevation: {listing(elevation_units)}. Keep one.")
-    elif elevation_units:
+    if with_elevation and elevation_units:
         ((header, unit),) = elevation_units.items()
         has_decimal_commas = any("," in str(cell) for cells in coordinates.values() for cell in cells)
         points["elevation"] = _elevations_m(table[header][is_placed], unit, label, has_decimal_commas)
-    return pd.DataFrame({"name": _names(table)[is_placed], **points})
+    return pd.DataFrame({"name": _names(table, numbers_unnamed)[is_placed], **points}, table.index[is_placed])
 
 
-def _names(table: pd.DataFrame) -> np.ndarray:
+def warn_of_unplaced(rows: pd.Index, count: int, label: str) -> None:
+    """Say which of so many rows were left out."""
+    if len(rows):
+        log.warning(
+            f"Left out {len(rows):,} of {count:,} rows of {label}, which have no position: "
+            f"{listing((f'row {row}' for row in rows), 5)}."
+        )
+
+
+def _names(table: pd.DataFrame, numbers_unnamed: bool) -> np.ndarray:
     """From the column whose header comes first in `HEADERS`: a station's name says more than its id."""
-    numbers = np.arange(1, len(table) + 1).astype(str)
+    unnamed = np.arange(1, len(table) + 1).astype(str) if numbers_unnamed else np.full(len(table), "")
     headers = [header for wanted in HEADERS["name"] for header in table if plain_header(header) == wanted]
     if not headers:
-        return numbers
+        return unnamed
     names = table[headers[0]]
-    return np.where(names.isna(), numbers, names.astype(str).str.strip())
+    return np.where(names.isna(), unnamed, names.astype(str).str.strip())
 
 
 def _coordinate_column(table: pd.DataFrame, axis: str, label: str) -> pd.Series:
@@ -87,7 +103,7 @@ def _coordinate_column(table: pd.DataFrame, axis: str, label: str) -> pd.Series:
 
 def _is_mostly_degrees(cells: pd.Series, axis: str) -> bool:
     """Mostly, so that a slip in the right column does not pass the choice to a wrong one."""
-    filled = cells[~_is_blank(cells)]
+    filled = cells[~is_blank(cells)]
     in_range = np.abs(_degrees(filled, axis)) <= _LIMITS_DEG[axis]
     return bool(len(filled) and in_range.mean() >= 0.5)
 
@@ -102,7 +118,8 @@ def _checked_degrees(cells: pd.Series, axis: str, label: str) -> np.ndarray:
     return degrees
 
 
-def _is_blank(cells: pd.Series) -> np.ndarray:
+def is_blank(cells: pd.Series) -> np.ndarray:
+    """Whether each cell is empty, or says that it has no value."""
     return cells.astype("string").fillna("").str.strip().str.lower().isin(_BLANKS).to_numpy()
 
 
@@ -120,7 +137,7 @@ def _degrees(cells: pd.Series, axis: str) -> np.ndarray:
     return degrees
 
 
-def _elevation_unit(header: object) -> str | None:
+def elevation_unit(header: object) -> str | None:
     """`ft` of `Elevation (ft)` or `elev_ft`. None where the column is of something else."""
     letters = re.sub("[^a-z]", "", str(header).lower())
     if (name := plain_header(header)) in HEADERS["elevation"]:
@@ -139,7 +156,7 @@ def _elevations_m(cells: pd.Series, unit: str, label: str, has_decimal_commas: b
     metres = pd.to_numeric(plain, errors="coerce").to_numpy(float) * _METRES_PER_UNIT[unit]
     low, high = _ELEVATIONS_M
     is_possible = (low <= metres) & (metres <= high)
-    if len(wrong := cells.index[~is_possible & ~_is_blank(cells)]):
+    if len(wrong := cells.index[~is_possible & ~is_blank(cells)]):
         raise DcoError(
             f"{label}, row {wrong[0]}: '{cells[wrong[0]]}' is not an elevation. Give one from {low} to {high} m, "
             "with no separator of thousands, or leave it blank."

@@ -1,26 +1,23 @@
-"""Figures of maps: a run's forecast beside the truth, and the fields of a file or a Dataset."""
+"""Figures of a run: its forecast beside the truth, and its learning curves."""
 
 from datetime import timedelta
 
 import numpy as np
+import pandas as pd
 from matplotlib.figure import Figure
 
 from dco_cli.data.dataset import DataSet
-from dco_cli.data.naming import units_of
-from dco_cli.data.series import Series
 from dco_cli.data.truth import TruthSource
 from dco_cli.data.windows import Windows
-from dco_cli.errors import DcoError, listing
-from dco_cli.evaluation.layout import titled_figure
-from dco_cli.evaluation.maps import colour_range, draw_map, is_signed
+from dco_cli.evaluation.figures.layout import escaped, figure_for_curves, titled_figure
+from dco_cli.evaluation.figures.map_figures import position_of
+from dco_cli.evaluation.figures.maps import colour_range, draw_map, is_signed
 from dco_cli.evaluation.verification import scored_windows
 from dco_cli.geometry.grid import Grid
-from dco_cli.geometry.mesh import Mesh
-from dco_cli.runs import Run
-from dco_cli.times import format_duration, format_span, format_time
-from dco_cli.variables import Channel
+from dco_cli.runs import LOG, Run
+from dco_cli.times import format_duration, format_lead_range, format_time
 
-_WIDE_MAP_INCHES = (10, 4.6)
+_LEGEND_POINTS = 8
 
 
 def forecast_and_truth(
@@ -45,7 +42,7 @@ def run_maps(
     An ensemble's forecast is its mean, and its spread is drawn too.
     """
     windows = scored_windows(data, "test", lead, [run.task.step])
-    position = _position(data.times[windows.current], initial_time, "the test period's initial times")
+    position = position_of(data.times[windows.current], initial_time, "the test period's initial times")
     window = windows[[position]]
     members, observations = forecast_and_truth(run, data, truth, window, names)
 
@@ -73,41 +70,21 @@ def _root_mean_square(field: np.ndarray, grid: Grid) -> float:
     return float(np.sqrt(grid.mean_square(np.nan_to_num(field)) / grid.mean(~np.isnan(field))))
 
 
-def field_maps(
-    series: Series, names: list[str], title: str, valid_time: np.datetime64 | None, as_given: bool
-) -> Figure:
-    """Draw each of these channels, at one valid time or else at the last that they share.
-
-    Each is on its own grid or, from a mesh, on a regular one.
-    With `as_given`, values keep their own units and may lie outside their variable's range, as a difference does.
-    """
-    changing = [name for name in names if not series.is_static(name)]
-    when = None
-    if changing:
-        times = series.shared_times(changing)
-        if not len(times):
-            raise DcoError(f"{listing(changing)} share no time. Choose some that do with --channels.")
-        when = times[[_position(times, valid_time, "the fields' valid times")]]
-        title = f"{title}, valid at {format_time(when[0])}"
-
-    figure = titled_figure(len(names), 1, title, series.origin, _WIDE_MAP_INCHES)
-    for axes, name in zip(figure.axes, names, strict=True):
-        channel, own_grid = series.channels[name], next(iter(series.grids(name)))
-        grid = own_grid.bounding_grid() if isinstance(own_grid, Mesh) else own_grid
-        is_centred = is_signed(channel)
-        if as_given:  # with no standard name, it is no longer a known variable
-            channel = Channel(name, units_of(series.holders(name)[0].array), channel.long_name)
-        values = series.read([channel], when if name in changing else None, grid, allow_nan=True)
-        field = np.ma.masked_invalid(values[0, 0])
-        limits = colour_range(field, is_centred)
-        draw_map(axes, field, grid, f"{name}: {channel.long_name}", channel, limits)
+def learning_curves(run: Run, names: list[str]) -> Figure:
+    """Draw a run's losses against the training step, and the validation RMSE of each of the targets `names`."""
+    manifest, log = run.manifest, pd.read_csv(run.path / LOG)
+    title = f"{run.name}: learning curves at {format_lead_range(manifest.leads)}"
+    figure = figure_for_curves(len(names) + 1, title, manifest.data.origin)
+    loss, *panels = figure.axes
+    loss.plot(log["step"], log["train_loss"], label="training")
+    loss.plot(log["step"], log["val_loss"], label="validation")
+    loss.set(title="loss", yscale="log")
+    for axes, channel in zip(panels, manifest.data.channels(names), strict=True):
+        axes.plot(log["step"], log[f"val_rmse_{channel.name}"], color="C1", label="validation")
+        axes.axhline(run.best.persistence_rmse[channel.name], color="grey", linestyle="--", label="persistence")
+        axes.set(title=channel.name, ylabel=escaped(f"RMSE ({channel.units})"), ylim=(0, None))
+    for axes in figure.axes:
+        axes.axvline(run.best.step, color="black", linewidth=0.6, linestyle=":", label="weights kept")
+        axes.set_xlabel("step")
+        axes.legend(fontsize=_LEGEND_POINTS)
     return figure
-
-
-def _position(times: np.ndarray, wanted: np.datetime64 | None, description: str) -> int:
-    """Where `wanted` lies among the ascending `times`. None is the last."""
-    if wanted is None:
-        return len(times) - 1
-    if wanted not in times:
-        raise DcoError(f"{format_time(wanted)} is not among {description}, which run {format_span(times)}.")
-    return int(np.searchsorted(times, wanted))

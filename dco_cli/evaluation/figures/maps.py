@@ -7,11 +7,13 @@ from typing import Any
 import numpy as np
 from matplotlib import colormaps
 from matplotlib.axes import Axes
+from matplotlib.collections import Collection
 from matplotlib.colors import from_levels_and_colors
 from PIL import Image
 
-from dco_cli.evaluation.layout import escaped
+from dco_cli.evaluation.figures.layout import escaped
 from dco_cli.geometry.grid import Grid
+from dco_cli.geometry.stations import Places
 from dco_cli.precipitation import kind_of, millimetres_per_unit
 from dco_cli.variables import Channel
 
@@ -20,6 +22,7 @@ _COAST_PIXELS_ACROSS = 500  # a panel shows no more, and tracing them takes time
 _SATURATED_PERCENTILE = 99.5  # a few extreme errors would otherwise leave the rest of the map white
 _RAIN_MM = (0.1, 0.5, 1, 2, 5, 10, 20, 50, 100)
 _MASK_COLOUR = "0.85"
+_DOT_AREA = 4000  # of all stations together, in square points
 _GLOBAL_WIDTH_DEG = 300  # a wider map gets a tick every 60 degrees
 
 
@@ -40,11 +43,12 @@ def is_signed(channel: Channel) -> bool:
 
 
 def draw_map(
-    axes: Axes, field: np.ndarray, grid: Grid, title: str, channel: Channel, limits: tuple[float, float]
+    axes: Axes, field: np.ndarray, grid: Places, title: str, channel: Channel, limits: tuple[float, float]
 ) -> None:
-    """Draw each cell of a (row, column) field as it is, unsmoothed. Limits even about zero get diverging colours.
+    """Draw each cell of a (row, column) field as it is, unsmoothed, or each station as a dot.
 
-    Precipitation is otherwise drawn in millimetres, in fixed classes. Masked cells are grey.
+    Limits even about zero get diverging colours. Precipitation is otherwise drawn in millimetres, in fixed classes.
+    Masked cells are grey.
     """
     low, high = limits
     colours = "RdBu_r" if low == -high else "viridis"
@@ -56,7 +60,16 @@ def draw_map(
         colour_map, norm = from_levels_and_colors(_RAIN_MM, ["white", *rain_colours, "magenta"], extend="both")
         style = {"cmap": colour_map, "norm": norm}
     axes.set_facecolor(_MASK_COLOUR)
-    mesh = axes.pcolormesh(grid.lon, grid.lat, field, rasterized=True, **style)
+    mesh: Collection
+    if isinstance(grid, Grid):
+        mesh = axes.pcolormesh(grid.lon, grid.lat, field, rasterized=True, **style)
+    else:
+        lat_deg, lon_deg = grid.points()
+        lon_deg = min((lon_deg + 180) % 360 - 180, lon_deg % 360, key=lambda one: round(np.ptp(one) / 30))
+        size = float(np.clip(_DOT_AREA / grid.size, 4, 40))
+        mesh = axes.scatter(lon_deg, lat_deg, size, field, edgecolors="0.3", linewidths=0.2, zorder=3, **style)
+        axes.update_datalim([(lon_deg.min() - 2, lat_deg.min() - 1), (lon_deg.max() + 2, lat_deg.max() + 1)])
+        axes.autoscale_view()
     axes.figure.colorbar(
         mesh, ax=axes, shrink=0.85, pad=0.015, label=escaped(units), ticks=ticks, format=ticks and "%g"
     )

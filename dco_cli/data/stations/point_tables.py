@@ -23,7 +23,7 @@ AXES = ("latitude", "longitude")
 HEADERS = {
     "latitude": ("lat", "latitude"),
     "longitude": ("lon", "long", "lng", "longitude"),
-    "name": ("name", "station", "stationname", "site", "city", "place", "location", "id", "stationid"),
+    "name": ("name", "station", "stationname", "site", "city", "place", "location", "id", "stationid", "stid", "icao"),
     "elevation": ("elevation", "elev", "altitude", "alt", "height", "stationelevation", "stationheight"),
 }
 _SEPARATORS = ",;\t|"
@@ -110,7 +110,7 @@ def _read_csv(path: Path) -> pd.DataFrame:
     except UnicodeDecodeError:
         raise DcoError(f"{path} is not UTF-8 text. Save it as 'CSV UTF-8'.") from None
     if (count := text.count("\n")) > MAX_LISTED_POINTS + _HEADER_LINES:
-        raise DcoError(f"{path} has {count:,} lines, past the limit of {MAX_LISTED_POINTS:,} points. Split it.")
+        raise DcoError(f"{path} has {count:,} lines, past the limit of {MAX_LISTED_POINTS:,} rows. Split it.")
     lines = text.split("\n")
     for index, line in enumerate(lines[:_HEADER_LINES]):
         for separator in _SEPARATORS:

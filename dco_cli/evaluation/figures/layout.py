@@ -18,6 +18,11 @@ def escaped(text: str) -> str:
     return text.replace("$", r"\$")
 
 
+def legend_label(name: object) -> str:
+    """With a space before it, since matplotlib leaves out a label that starts with an underscore."""
+    return escaped(f" {name}")
+
+
 def titled_figure(
     rows: int, columns: int, title: str, origin: str, panel_inches: tuple[float, float] = _MAP_INCHES
 ) -> Figure:
@@ -31,9 +36,9 @@ def titled_figure(
     return figure
 
 
-def figure_for_curves(panels: int, title: str, origin: str) -> Figure:
-    """A titled figure with so many panels, in rows of a few."""
-    columns = min(_CURVES_ACROSS, panels)
+def figure_for_curves(panels: int, title: str, origin: str, across: int = 1) -> Figure:
+    """A titled figure with so many panels, in rows of a few, or of `across` if that is several."""
+    columns = across if across > 1 else min(_CURVES_ACROSS, panels)
     figure = titled_figure(math.ceil(panels / columns), columns, title, origin, _CURVES_INCHES)
     for axes in figure.axes[panels:]:
         axes.remove()

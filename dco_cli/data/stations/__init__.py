@@ -1,0 +1,1 @@
+"""Lists of points, and the reports of stations, as people save them."""
