@@ -36,5 +36,7 @@ if __name__ == "__main__":
     # The network learns from the grid alone, so it is the same for any stations, and need not be trained again.
     is_left_out = reports["station"].isin(sorted(set(reports["station"]))[2::3])
     frozen = {"training": {"steps": 1, "learning_rate": 1e-12}}
-    fewer = dco_cli.train(data, truth=reports[~is_left_out], init=run, config=frozen, name="stations-200", overwrite=True)
+    fewer = dco_cli.train(
+        data, truth=reports[~is_left_out], init=run, config=frozen, name="stations-200", overwrite=True
+    )
     show("Every third, learned from the other 200", fewer, reports[is_left_out], arguments.split)

@@ -59,6 +59,7 @@ class StationSpec(_Frozen):
     """The station reports that a model learned from."""
 
     channels: list[str] = Field(min_length=1)
+    predictors: list[str]  # the targets that it reads: those channels, and then any others
     count: int = Field(ge=1, le=MAX_LEARNED_STATIONS)
 
 
@@ -84,8 +85,10 @@ class Task(_Frozen):
             raise ValueError("the targets must be the prognostic and the diagnostic channels")
         if self.target_names[: len(self.main_targets)] != self.main_targets:
             raise ValueError("the main targets must come first")
-        if self.stations and not set(self.stations.channels) <= set(self.target_names):
-            raise ValueError("the stations' channels must be targets")
+        if self.stations and not set(self.stations.predictors) <= set(self.target_names):
+            raise ValueError("the stations' predictors must be targets")
+        if self.stations and self.stations.predictors[: len(self.stations.channels)] != self.stations.channels:
+            raise ValueError("the stations' channels must come first among their predictors")
         if any(channel.transform == "skewed" and channel.lower_bound is None for channel in self.channels):
             raise ValueError("a skewed channel must have a lower bound")
         if self.grid.size <= MAX_GRID_POINTS:  # or else its run is refused

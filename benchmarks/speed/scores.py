@@ -43,7 +43,11 @@ def rows(folders: Folders) -> Iterator[Row]:
     peer = min(process(python(script, forecast, truth, chunk), 1) for chunk in _PEER_CHUNKS)
     command = dco("evaluate", forecast, "--truth", truth, "--json")
     alone = process([*command, "--baselines", "none"])
-    ours = [[row[key] for key in ("rmse", "bias", "acc")] for row in json.loads(alone.printed)["scores"] if row["channel"] == "z500"]
+    ours = [
+        [row[key] for key in ("rmse", "bias", "acc")]
+        for row in json.loads(alone.printed)["scores"]
+        if row["channel"] == "z500"
+    ]
     np.testing.assert_allclose(ours, np.loadtxt(peer.printed.splitlines()), rtol=1e-5, atol=1e-4)
     yield Row("`dco evaluate`, a year of forecasts in a file of 2.1 GB", alone, "xarray, Dask and `scores`", peer)
     usual = process(command)

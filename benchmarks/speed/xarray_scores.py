@@ -45,7 +45,10 @@ if __name__ == "__main__":
         predicted, valid = forecast.sel({LEAD: lead}), forecast["time"].values + lead
         observed, usual = (one.sel(time=valid).assign_coords(time=forecast["time"]) for one in (later, climate))
         ours, theirs = predicted - usual, observed - usual
-        products = [(one * other * weights).sum(PLACE, skipna=False) for one, other in ((ours, theirs), (ours, ours), (theirs, theirs))]
+        products = [
+            (one * other * weights).sum(PLACE, skipna=False)
+            for one, other in ((ours, theirs), (ours, ours), (theirs, theirs))
+        ]
         by_lead.append(
             [
                 scores.continuous.rmse(predicted, observed, weights=weights),

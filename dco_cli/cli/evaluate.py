@@ -183,8 +183,8 @@ def _show_facts(scores: "xr.Dataset") -> None:
 
     attrs = scores.attrs
     say(f"Data: {attrs['origin']}")
-    period = f"The {attrs['split']} period of" if "split" in attrs else "Against"
-    say(f"{period} {attrs['truth']}, on {attrs['grid']}")
+    period = f" in the {attrs['split']} period" if "split" in attrs else ""
+    say(f"Against {attrs['truth']}{period}, on {attrs['grid']}")
     if "members" in attrs:
         counts = {label: count for label, count in scores["members"].to_series().items() if count > 1}
         sizes = f"Each ensemble has {attrs['members']} members"

@@ -9,7 +9,6 @@ import pandas as pd
 import xarray as xr
 
 from dco_cli.errors import listing
-from dco_cli.evaluation.baselines import ALL_BASELINES
 from dco_cli.evaluation.figures.curves import error_by_lead
 from dco_cli.evaluation.figures.ensemble_figures import rank_histograms
 from dco_cli.evaluation.figures.error_figures import error_maps, power_spectra
@@ -95,8 +94,8 @@ def _folded(summary: str, content: Iterable[str], is_open: bool) -> Iterator[str
 
 def _facts(scores: xr.Dataset) -> Iterator[str]:
     attrs, counts = scores.attrs, scores["windows"].values
-    period = f"the {attrs['split']} period of " if "split" in attrs else ""
-    yield tag("p", f"Scored against {period}{attrs['truth']}, on {attrs['grid']}. Data: {attrs['origin']}")
+    period = f" in the {attrs['split']} period" if "split" in attrs else ""
+    yield tag("p", f"Scored against {attrs['truth']}{period}, on {attrs['grid']}. Data: {attrs['origin']}")
     count = f"{counts.max():,}" if counts.min() == counts.max() else f"{counts.min():,} to {counts.max():,}"
     first = f"At {_lead(scores['lead'].values[0])} they are valid {scores['valid_times'].values[0]}."
     yield tag("p", f"Each lead has {count} forecasts, the same for every model. {first} {attrs.get('left_out', '')}")
@@ -111,7 +110,7 @@ def _scorecards(scores: xr.Dataset, compared: list[str]) -> Iterator[str]:
     if not others:
         return
     relative = (scores[keys[0]] / scores[keys[0]].sel(model=first)).mean(["lead", "channel"]).fillna(np.inf)
-    best = min((one for one in others if one in ALL_BASELINES), key=lambda one: relative.sel(model=one), default=None)
+    best = min((one for one in others if one not in compared), key=lambda one: relative.sel(model=one), default=None)
     shown = [one for one in others if one in compared or one == best]
     yield tag("h2", "Scorecards")
     yield tag(

@@ -78,8 +78,10 @@ class Tables:
             if count
         ]
         shares = {label: min(self._share(key) for key in self._keys if key[1] == label) for label in self.models}
-        if partial := [f"{label} ({share:.1%})" for label, share in shares.items() if share < _ALL]:
-            caveats.append(f"These baselines lack some of the values, and are scored on the rest: {listing(partial)}.")
+        if partial := [f"{label} {100 * (1 - share):.2g}%" for label, share in shares.items() if share < _ALL]:
+            caveats.append(
+                f"These baselines lack up to so many of the values, and are scored on the rest: {listing(partial)}."
+            )
         return caveats
 
     @cached_property

@@ -33,9 +33,9 @@ _FACTORS = 3  # 1, the height above the grid's ground, and the share of sea
 GENERAL_TERMS = 3 * _FACTORS + 2 * _AVERAGES + 1
 
 
-def own_terms(channels: int) -> dict[str, int]:
+def own_terms(predictors: int) -> dict[str, int]:
     """How many a station has of each kind, in their order."""
-    return {"bias": 1, "cycle": CYCLE_TERMS, "neighbours": NEIGHBOURS, "values": channels}
+    return {"bias": 1, "cycle": CYCLE_TERMS, "neighbours": NEIGHBOURS, "values": predictors}
 
 
 class Surroundings(NamedTuple):
@@ -57,33 +57,36 @@ class StationModel(nn.Module):
     land: Tensor
     xyz: Tensor  # (station, 3)
     elevation_m: Tensor  # (station + 1,), with NaN where it is not known
-    means: Tensor  # (channel, 1), and so are the scales
+    means: Tensor  # (predictor, 1), and so are the scales
     scales: Tensor
     general: Tensor  # (channel, term)
     own: Tensor  # (station + 1, channel, term)
     scatter: Tensor  # (station + 1, channel): the standard deviation of what it cannot explain
-    columns: Tensor  # where its channels lie among the targets
+    # Where its predictors lie among the targets, and the first of them, which are its channels.
+    predictors: Tensor
+    columns: Tensor
     is_skewed: Tensor
 
     def __init__(self, task: Task, spec: StationSpec) -> None:
         super().__init__()
-        self.grid, channels = task.grid, len(spec.channels)
+        self.grid, channels, predictors = task.grid, len(spec.channels), len(spec.predictors)
         shapes = {
             "orography_m": task.grid.shape,
             "land": task.grid.shape,
             "elevation_m": (spec.count + 1,),
-            "means": (channels, 1),
-            "scales": (channels, 1),
+            "means": (predictors, 1),
+            "scales": (predictors, 1),
             "general": (channels, GENERAL_TERMS),
-            "own": (spec.count + 1, channels, sum(own_terms(channels).values())),
+            "own": (spec.count + 1, channels, sum(own_terms(predictors).values())),
             "scatter": (spec.count + 1, channels),
         }
         for name, shape in shapes.items():
             self.register_buffer(name, torch.zeros(shape))
         self.register_buffer("xyz", torch.zeros(spec.count, 3, dtype=torch.float64))
-        columns = [task.target_names.index(name) for name in spec.channels]
+        columns = [task.target_names.index(name) for name in spec.predictors]
         is_skewed = [task.channel(name).transform == "skewed" for name in spec.channels]
-        self.register_buffer("columns", torch.tensor(columns), persistent=False)
+        self.register_buffer("predictors", torch.tensor(columns), persistent=False)
+        self.register_buffer("columns", torch.tensor(columns[:channels]), persistent=False)
         self.register_buffer("is_skewed", torch.tensor(is_skewed)[:, None], persistent=False)
 
     def surroundings(self, lat_deg: np.ndarray, lon_deg: np.ndarray, elevation_m: np.ndarray | None) -> Surroundings:
@@ -121,14 +124,15 @@ class StationModel(nn.Module):
         )
 
     def terms(self, maps: Tensor, time_s: Tensor, places: Surroundings) -> tuple[Tensor, Tensor, Tensor]:
-        """From its channels' physical (sample, channel, row, column): their cubic, the general terms and the own ones.
+        """From the predictors' physical maps: its channels' cubic, their general terms and their own ones.
 
         The first is (sample, channel, place), and the others have a further axis. All are in units of the `scales`.
         """
         standardised = (maps - self.means[..., None]) / self.scales[..., None]
         neighbours = places.cubic.gather(slot_table(standardised)).permute(2, 3, 0, 1)
-        value = (neighbours * places.cubic.weights).sum(3, keepdim=True)
-        departures = neighbours - value
+        interpolated = (neighbours * places.cubic.weights).sum(3)
+        value = interpolated[:, : len(self.columns), :, None]
+        departures = neighbours[:, : len(self.columns)] - value
         cycle = cycle_terms(time_s, places.xyz).mT[:, None]
         sunshine = cycle[..., -2:].mean(3, keepdim=True)
         # Rain is only ever scaled. Anything that is added would wet its dry days.
@@ -140,15 +144,15 @@ class StationModel(nn.Module):
             steady * places.heights_km,
             torch.einsum("scpn,pbn->scpb", departures, places.blends),
         ]
-        values = value[..., 0].mT[:, None] * ~self.is_skewed[..., None]
+        values = interpolated.mT[:, None] * ~self.is_skewed[..., None]
         return value[..., 0], torch.cat(general, 3), torch.cat([steady, steady * cycle, departures, values], 3)
 
     def forward(self, maps: Tensor, time_s: Tensor, places: Surroundings, noise: Tensor | None = None) -> Tensor:
         """Physical (sample, channel, place), from all targets' maps. A member's `noise` has that shape too."""
-        value, general, own = self.terms(maps[:, self.columns], time_s, places)
+        value, general, own = self.terms(maps[:, self.predictors], time_s, places)
         value = (
             value + (general * self.general[:, None]).sum(3) + (own * self.own[places.station].transpose(0, 1)).sum(3)
         )
         if noise is not None:
             value = value + noise * self.scatter[places.station].T * ~self.is_skewed
-        return self.means + self.scales * value
+        return self.means[: len(self.columns)] + self.scales[: len(self.columns)] * value

@@ -21,10 +21,11 @@ from dco_cli.geometry.sphere import unit_vectors
 from dco_cli.models.stations import GENERAL_TERMS, StationModel, Surroundings, own_terms
 from dco_cli.progress import log, track
 from dco_cli.sizes import MAX_LEARNED_STATIONS
-from dco_cli.spec import Task
+from dco_cli.spec import StationSpec, Task
 from dco_cli.times import format_span
 
 _MOST_TIMES = 4096
+_MOST_OTHER_PREDICTORS = 5
 _LEAST_REPORTS = 8  # of a station, for a part of its own
 _HELD_OUT_SHARE = 0.2
 _FOLDS = 5
@@ -60,6 +61,13 @@ def training_reports(tables: Sequence[ReportTable], data: DataSet, targets: list
     return reports
 
 
+def station_spec(reports: Reports, main_targets: list[str]) -> StationSpec:
+    """A few other targets tell a station more, as t850 does of an inversion."""
+    channels = [channel.name for channel in reports.channels]
+    others = [name for name in main_targets if name not in channels][:_MOST_OTHER_PREDICTORS]
+    return StationSpec(channels=channels, predictors=channels + others, count=reports.stations.size)
+
+
 def _times(reports: Reports, data: DataSet) -> np.ndarray:
     times = data.times[data.period("train")]
     return spread(times[reports.holds(times)], _MOST_TIMES)
@@ -69,15 +77,15 @@ def _times(reports: Reports, data: DataSet) -> np.ndarray:
 def fit_stations(task: Task, data: DataSet, reports: Reports) -> dict[str, Tensor]:
     """The buffers of the task's `StationModel`."""
     assert task.stations
-    model, stations = StationModel(task, task.stations), reports.stations
-    _describe(model, data, reports)
+    model, stations, names = StationModel(task, task.stations), reports.stations, task.stations.predictors
+    _describe(model, data, reports, names)
     places = model.surroundings(*stations.points(), stations.elevation_m)
     with track("Learning the stations", len(reports.channels)) as advance:
         for index, channel in enumerate(reports.channels):
-            earlier, later = _products(model, places, data, reports, index)
+            earlier, later = _products(model, places, data, reports, names, index)
             general, unseen_variance = _fit_general(earlier.plus(later))
             earlier, later = _less_general(earlier, general), _less_general(later, general)
-            own, variance = _fit_own(earlier, later, places.nearness.double(), len(reports.channels))
+            own, variance = _fit_own(earlier, later, places.nearness.double(), len(names))
             has_own = earlier.plus(later).reports >= _LEAST_REPORTS
             model.general[index], model.own[:-1, index] = general, own * has_own[:, None]
             model.scatter[:, index] = unseen_variance.sqrt()
@@ -92,7 +100,7 @@ def fit_stations(task: Task, data: DataSet, reports: Reports) -> dict[str, Tenso
     return model.state_dict()
 
 
-def _describe(model: StationModel, data: DataSet, reports: Reports) -> None:
+def _describe(model: StationModel, data: DataSet, reports: Reports, predictors: list[str]) -> None:
     """Set all that is not fitted."""
     manifest, stations = data.manifest, reports.stations
     model.xyz[:] = torch.from_numpy(unit_vectors(*stations.points()))
@@ -102,9 +110,9 @@ def _describe(model: StationModel, data: DataSet, reports: Reports) -> None:
         model.orography_m[:] = torch.from_numpy(data.read_filled(["orography"])[0])
     elif np.isfinite(stations.elevation_m).any():
         log.warning(f"'{data.name}' has no orography, so elevations say little of places that are not learned.")
-    moments = [manifest.moments[channel.name] for channel in reports.channels]
-    means, model.scales[:] = torch.tensor([[one.mean, one.scale] for one in moments]).T[..., None]
-    model.means[:] = means * ~model.is_skewed
+    moments = [manifest.moments[name] for name in predictors]
+    model.means[:], model.scales[:] = torch.tensor([[one.mean, one.scale] for one in moments]).T[..., None]
+    model.means[: len(reports.channels)] *= ~model.is_skewed
 
 
 class _Products(NamedTuple):
@@ -118,10 +126,10 @@ class _Products(NamedTuple):
 
 
 def _products(
-    model: StationModel, places: Surroundings, data: DataSet, reports: Reports, index: int
+    model: StationModel, places: Surroundings, data: DataSet, reports: Reports, names: list[str], index: int
 ) -> list[_Products]:
     """Of one channel's general and own terms and its departure from the cubic: at the earlier times, and the later."""
-    names, times = [channel.name for channel in reports.channels], _times(reports, data)
+    times = _times(reports, data)
     size = GENERAL_TERMS + sum(own_terms(len(names)).values()) + 1
     by_stations = BLOCK_BYTES // (8 * _WORKING_COPIES * size * len(names) * reports.stations.size)
     length = min(block_length(len(names), data.grid), max(1, int(by_stations)))
@@ -171,9 +179,9 @@ def _less_general(products: _Products, general: Tensor) -> _Products:
     return products._replace(sums=change.T @ products.sums @ change)
 
 
-def _fit_own(earlier: _Products, later: _Products, nearness: Tensor, channels: int) -> tuple[Tensor, Tensor]:
+def _fit_own(earlier: _Products, later: _Products, nearness: Tensor, predictors: int) -> tuple[Tensor, Tensor]:
     """Each station's weights, and its mean squared error at the later times when fitted to the earlier."""
-    whole, counts = earlier.plus(later), list(own_terms(channels).values())
+    whole, counts = earlier.plus(later), list(own_terms(predictors).values())
     sums, reports = whole.sums[:, :-1, :-1], whole.reports.sum().clamp(min=1)
     # How much each kind of term varies in time, beyond what the bias explains. A far neighbour gets a stronger ridge.
     squares = sums.diagonal(dim1=1, dim2=2)

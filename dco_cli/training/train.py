@@ -17,7 +17,6 @@ from dco_cli.evaluation.truths import data_set_among
 from dco_cli.extras import require_extra
 from dco_cli.models.parameters import count_parameters
 from dco_cli.progress import log
-from dco_cli.spec import StationSpec
 from dco_cli.storage.disk import WriteError
 from dco_cli.storage.manifests import RunManifest
 from dco_cli.storage.staging import discard, move_into_place
@@ -33,7 +32,7 @@ from dco_cli.training.new_spec import resolve_spec
 from dco_cli.training.options import ConfigSource, read_options, with_command_options
 from dco_cli.training.resuming import require_unchanged, resumable_name
 from dco_cli.training.seen_weather import training_weather
-from dco_cli.training.stations import fit_stations, training_reports
+from dco_cli.training.stations import fit_stations, station_spec, training_reports
 
 
 class _Plan(NamedTuple):
@@ -203,9 +202,7 @@ def new_manifest(
     truth_manifest = truth.manifest if truth else None
     config = resolve_config(options, data, len(training[0]), truth is not None, processes, goal)
     weather = training_weather(data)
-    stations = None
-    if reports:
-        stations = StationSpec(channels=[one.name for one in reports.channels], count=reports.stations.size)
+    stations = station_spec(reports, goal.main_targets) if reports else None
     spec = resolve_spec(config, seen.manifest, truth_manifest, goal, weather.ranges, stations)
     return RunManifest(
         data_name=data.name,

@@ -29,7 +29,9 @@ def rival(truth=TRUTH, starts=slice(44, 56), members=None, seed=0, leads=LEADS):
     observed = truth.rename(time="valid").sel(valid=valid).drop_vars("valid")
     forecast = observed.expand_dims(number=range(members), axis=2) if members else observed
     random = np.random.default_rng(seed)
-    forecast = forecast.map(lambda one: one + 0.2 * one.values.std() * (0.3 + random.normal(size=one.shape)), keep_attrs=True)
+    forecast = forecast.map(
+        lambda one: one + 0.2 * one.values.std() * (0.3 + random.normal(size=one.shape)), keep_attrs=True
+    )
     return forecast.astype("f4"), observed.astype(float)
 
 

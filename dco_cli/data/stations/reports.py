@@ -67,6 +67,8 @@ class Reports:
             rows = np.delete(rows, repeats if overlap == "last" else repeats + 1)
             reported.append(_Reported(keys[rows], values[rows]))
         label = listing((Path(table.label).name for table in tables), 3)
+        if not has_any.any():
+            raise DcoError(f"{label} has no value of {listing(channel.name for channel in channels)}: all are blank.")
         return cls(label, stations, list(channels), np.unique(times[has_any]), np.arange(stations.size), reported)
 
     def inside(self, is_inside: np.ndarray, domain: str) -> Self:

@@ -6,7 +6,7 @@ from matplotlib.dates import ConciseDateFormatter
 from matplotlib.figure import Figure
 
 from dco_cli.evaluation.baselines import ALL_BASELINES
-from dco_cli.evaluation.figures.layout import escaped, figure_for_curves, legend_label
+from dco_cli.evaluation.figures.layout import add_legend, escaped, figure_for_curves, legend_label
 
 POINT_DIMS = ("point", "prediction_timedelta", "time")
 
@@ -36,8 +36,7 @@ def error_by_lead(score: xr.DataArray, names: list[str]) -> Figure:
         axes.set(title=name, xlabel="lead (hours)", ylabel=escaped(label), xlim=(0, None))
         if score.name in _NEVER_NEGATIVE and not (of_channel < 0).any():  # a difference of two keeps the name
             axes.set_ylim(bottom=0)
-        if axes.get_legend_handles_labels()[0]:
-            axes.legend(fontsize=_LEGEND_POINTS)
+    add_legend(figure)
     return figure
 
 

@@ -7,7 +7,7 @@ from matplotlib.dates import ConciseDateFormatter
 from matplotlib.figure import Figure
 from scipy.stats import circmean, circstd
 
-from dco_cli.evaluation.figures.layout import escaped, figure_for_curves, legend_label, titled_figure
+from dco_cli.evaluation.figures.layout import add_legend, escaped, figure_for_curves, legend_label, titled_figure
 from dco_cli.evaluation.figures.maps import colour_range, draw_map, is_signed
 from dco_cli.geometry.grid import Grid
 from dco_cli.times import format_duration, format_time
@@ -70,7 +70,7 @@ def spread_maps(forecast: xr.Dataset, names: list[str]) -> Figure:
     `quantile`.
     """
     chosen = forecast.sortby(["latitude", "longitude"])
-    wanted = (forecast["time"] + forecast["prediction_timedelta"]).values[()]
+    wanted = (forecast["time"] + forecast["prediction_timedelta"]).values.flat[0]
     ahead = format_duration(chosen["prediction_timedelta"].values.astype("m8[s]").item())
     title = f"{forecast.attrs.get('title', 'Forecast')}: {ahead} ahead, valid at {format_time(wanted)}"
 
@@ -130,5 +130,5 @@ def rank_histograms(histograms: xr.DataArray, names: list[str]) -> Figure:
                 ylabel="cases over an even share",
                 ylim=(0, None),
             )
-    figure.axes[0].legend(fontsize=_LEGEND_POINTS)
+    add_legend(figure)
     return figure

@@ -4,7 +4,7 @@ import numpy as np
 import xarray as xr
 from matplotlib.figure import Figure
 
-from dco_cli.evaluation.figures.layout import escaped, figure_for_curves, legend_label, titled_figure
+from dco_cli.evaluation.figures.layout import add_legend, escaped, figure_for_curves, legend_label, titled_figure
 from dco_cli.evaluation.figures.maps import colour_range, draw_map
 from dco_cli.geometry.grid import Grid
 from dco_cli.geometry.stations import Places, Stations
@@ -13,7 +13,6 @@ from dco_cli.variables import Channel
 
 _MOST_MODELS = 3  # in maps
 _MOST_LEADS = 3  # of spectra
-_LEGEND_POINTS = 8
 
 
 def error_maps(scores: xr.Dataset, names: list[str]) -> Figure:
@@ -56,5 +55,5 @@ def power_spectra(scores: xr.Dataset, names: list[str]) -> Figure:
                 axes.set(xscale="log", yscale="log")
             axes.set_title(f"{name} at {format_duration(lead.astype('m8[s]').item())}")
             axes.set(xlabel="waves round the globe", ylabel=escaped(f"power, ({chosen['units'].item()})\u00b2"))
-    figure.axes[0].legend(fontsize=_LEGEND_POINTS)
+    add_legend(figure)
     return figure

@@ -11,6 +11,7 @@ _CURVES_ACROSS = 3
 _TITLE_INCHES = 0.7
 _TITLE_POINTS = 11
 _LETTERS_PER_INCH = 11  # at that size
+_LEGEND_LETTERS_PER_INCH, _HANDLE_LETTERS, _LEGEND_ROW_INCHES = 17, 8, 0.18
 
 
 def escaped(text: str) -> str:
@@ -21,6 +22,17 @@ def escaped(text: str) -> str:
 def legend_label(name: object) -> str:
     """With a space before it, since matplotlib leaves out a label that starts with an underscore."""
     return escaped(f" {name}")
+
+
+def add_legend(figure: Figure) -> None:
+    """One for all panels, beneath them, where it hides no line."""
+    handles = {label: one for axes in figure.axes for one, label in zip(*axes.get_legend_handles_labels(), strict=True)}
+    if not handles:
+        return
+    width, height = figure.get_size_inches()
+    columns = max(1, int(width * _LEGEND_LETTERS_PER_INCH / (max(map(len, handles)) + _HANDLE_LETTERS)))
+    figure.set_size_inches(width, height + _LEGEND_ROW_INCHES * math.ceil(len(handles) / columns))
+    figure.legend(handles.values(), handles, loc="outside lower center", ncols=columns, fontsize=8, frameon=False)
 
 
 def titled_figure(

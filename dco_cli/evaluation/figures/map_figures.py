@@ -51,7 +51,7 @@ def field_maps(
 def forecast_maps(forecast: xr.Dataset, names: list[str]) -> Figure:
     """Draw each of these channels of a forecast on `latitude` and `longitude`, with one `time` and one lead."""
     ahead = format_duration(forecast["prediction_timedelta"].values.astype("m8[s]").item())
-    title = f"{forecast.attrs['title']}: {ahead} ahead from {format_time(forecast['time'].values[()])}"
+    title = f"{forecast.attrs['title']}: {ahead} ahead from {format_time(forecast['time'].values.flat[0])}"
     figure = titled_figure(len(names), 1, title, forecast.attrs["source"], _WIDE_MAP_INCHES)
     grid = Grid.of(forecast["latitude"].values, forecast["longitude"].values)
     for axes, name in zip(figure.axes, names, strict=True):
