@@ -51,6 +51,8 @@ nav:
       - training.md
       - days-ahead.md
       - scores.md
+      - verification.md
+      - stations.md
       - forecasts.md
       - today.md
       - library.md

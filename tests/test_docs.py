@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import get_args
 
 import distributed
+import pandas as pd
 import pytest
 
 import dco_cli
@@ -33,6 +34,7 @@ from dco_cli.training import loop
 from dco_cli.training.options import read_options
 from tests.data.sources.archives import LEVELS, VARIABLES, write_store, write_weatherbench1
 from tests.data.test_cluster import LOOPBACK
+from tests.evaluation.test_forecast_files import rival
 from tests.forms import messages_of, write_grib
 from tests.training.helpers import interrupt_at, train
 from tests.weather import REGION, weather
@@ -104,6 +106,10 @@ def stage(tmp_path_factory):
         for name in ("second", "first"):
             run = train(name=name, lead="3h,6h", steps=2)
         dco_cli.forecast(shutil.copy(run / "input.nc", "."), output="out.nc")
+        rival(coarse[["z500", "t850"]], slice(200, 206), leads=pd.to_timedelta(["6h", "12h"]))[0].to_netcdf("rival.nc")
+        weather(periods=6, step="3h", start="2019-04-02").to_netcdf("later.nc")
+        reported = coarse.t850.interp(latitude=[10, 50], longitude=[20]).to_dataframe()
+        reported.to_csv("reports.csv")
         interrupt_at(patch, 1)
         with pytest.raises(KeyboardInterrupt):
             train(name="stopped")
@@ -252,7 +258,10 @@ def test_the_limits_stated_are_those_in_force():
     in_force = {
         "The grid of a file": [sizes.MAX_FILE_POINTS],
         "The grid of a data set": [sizes.MAX_GRID_POINTS],
-        "A points file": [sizes.MAX_LISTED_POINTS, sizes.MAX_POINTS_BYTES],
+        "A NetCDF file": [sizes.MAX_STATION_VALUES],
+        "Stations": [sizes.MAX_LEARNED_STATIONS],
+        "Scores": [sizes.MAX_SCORES, sizes.MAX_TIME_BYTES],
+        "A CSV file": [sizes.MAX_LISTED_POINTS, sizes.MAX_POINTS_BYTES],
         "Leads": [sizes.MAX_LEADS, sizes.MAX_STEPS_AHEAD, sizes.MAX_TIME_BYTES],
         "An ensemble": [sizes.MAX_MEMBERS, sizes.MAX_QUANTILES, sizes.MAX_TIME_BYTES],
         "Another kind of grid": [sizes.MAX_MESH_POINTS],
