@@ -28,7 +28,9 @@ class Steps:
         """`samples` are an earlier one's, which may be on the GPU already."""
         processes, leads = Processes.join(device), [data.manifest.step]
         self.run = new_manifest(data, None, Request(), Options(**settings), None, processes)
-        self.samples = samples or Samples(data, None, "train", leads, self.run.spec.imfs)
+        self.samples = samples or Samples(
+            data, None, "train", leads, self.run.spec.imfs, imf_channels=self.run.spec.imf_channels
+        )
         self.state = new_state(self.run, self.samples, processes.device)
         self.learn = TrainingStep(self.state, self.run, processes)
         self.batches = batches(self.samples, self.run, 0, processes)

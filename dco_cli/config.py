@@ -14,6 +14,7 @@ from dco_cli.errors import DcoError
 from dco_cli.sizes import MAX_IMFS
 
 Preset = Literal["default", "paper"]
+ImfsOf = Literal["targets", "inputs"]
 States = Literal["both", "apart"]
 Output = Literal["change", "field"]
 Optimiser = Literal["muon", "adamw"]
@@ -77,6 +78,7 @@ class ModelOptions(_ModelSection):
     states: States | None = None
     output: Output | None = None
     imfs: Imfs | None = None
+    imfs_of: ImfsOf | None = None
     scattering: bool | None = None
     mirror: bool | None = None
 
@@ -125,6 +127,7 @@ class ModelConfig(_ModelSection):
     states: States  # whether the operator sees both states together, or each apart
     output: Output
     imfs: Imfs
+    imfs_of: ImfsOf  # which of the inputs get them
     scattering: bool  # whether wavelet scattering joins each state, in place of its IMFs
     mirror: bool  # whether it learns from the north-south flip too, and averages the two forecasts
 

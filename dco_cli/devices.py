@@ -4,11 +4,16 @@ import importlib.util
 import re
 import shutil
 import sysconfig
+import time
 from pathlib import Path
 
 import torch
 
 from dco_cli.errors import DcoError
+
+_PRODUCT_SIDES = {"cpu": 768, "cuda": 4096}
+_LEAST_PRODUCTS, _TIMING_S = 3, 0.05
+_SHARES_OF_PEAK = {"cpu": 0.65, "cuda": 0.12}  # that a step reaches; the rest of its time goes on moving memory
 
 
 def choose_device(name: str = "auto") -> torch.device:
@@ -32,6 +37,19 @@ def bfloat16_is_fast(device: torch.device) -> bool:
     if device.type == "cuda":
         return torch.cuda.get_device_capability(device)[0] >= 8
     return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+
+
+def training_flops(device: torch.device, mixed_precision: bool | None) -> float:
+    """About how many operations a second a training step does on this device, from the speed of its matrix products."""
+    is_mixed = bfloat16_is_fast(device) if mixed_precision is None else mixed_precision
+    side = _PRODUCT_SIDES[device.type]
+    matrix = torch.ones(side, side, dtype=torch.bfloat16 if is_mixed else torch.float32, device=device)
+    seconds: list[float] = []
+    while len(seconds) < _LEAST_PRODUCTS or sum(seconds[1:]) < _TIMING_S:
+        started = time.perf_counter()
+        float((matrix @ matrix)[0, 0])  # which waits for a GPU
+        seconds.append(time.perf_counter() - started)
+    return _SHARES_OF_PEAK[device.type] * 2 * side**3 / min(seconds)
 
 
 def can_compile() -> bool:

@@ -93,9 +93,11 @@ def _run_1_to_2(run: Json) -> Json:
         "output": model["output"],
         "averages_flips": model["mirror"],
         "imfs": 0 if model["scattering"] else model["imfs"],
+        "imf_channels": [one["name"] for one in task["channels"] if one["role"] in ("prognostic", "forcing")],
         "sifts": run["sifts"],
     }
     config = run["config"] | {"model": {key: model[key] for key in _SHARED_KEYS.split()} | operator_settings}
+    config["model"]["imfs_of"] = "inputs"
     config["training"] = config["training"] | {"mse_share": 0.5}  # which only an ensemble reads
     config["channels"] = {}
     kept = {key: value for key, value in run.items() if key not in ("leads", "sifts")}
@@ -143,6 +145,7 @@ def _operator_settings(model: Json) -> Json:
         blocks += ["coarse"] * (index == depth // 3) + ["advection"] * (index == depth // 2)
         blocks.append("wide" if index % 2 else "latitude")
     anchored = {"subdivision": model["subdivision"], "dropout": model["dropout"]}
+    anchored |= {"layer_norm": False, "patches": [], "fine_blocks": []}
     return settings | anchored | {"blocks": blocks, "coarse_factor": 4, "flows": 4}
 
 

@@ -25,5 +25,5 @@ DEFAULT_MEMBERS = 16
 
 
 def cache_bytes(values: int, imfs: int) -> int:
-    """The size of the feature cache, which holds each value as a float32 and each of its IMFs as a float16."""
-    return values * (4 + 2 * imfs)
+    """The size of the feature cache, which holds each IMF of so many values as a float16."""
+    return 2 * values * imfs

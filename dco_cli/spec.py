@@ -165,7 +165,8 @@ class ModelSpec(_Frozen):
     # Whether a forecast is the mean of those for the world and for its north-south flip. In an ensemble, every second
     # member takes the flip.
     averages_flips: bool
-    imfs: int = Field(ge=0, le=MAX_IMFS)  # of each input channel, in a state
+    imfs: int = Field(ge=0, le=MAX_IMFS)  # of each of the `imf_channels`, in a state
+    imf_channels: list[str]  # some of the inputs, in their order
     sifts: int = Field(ge=1, le=100)  # for each IMF
 
     @property

@@ -11,7 +11,19 @@ import tempfile
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
-from benchmarks.speed import coupling, emd, features, forecast, growth, meshes, prepare, scores, start, training
+from benchmarks.speed import (
+    coupling,
+    emd,
+    evaluate,
+    features,
+    forecast,
+    growth,
+    meshes,
+    prepare,
+    release,
+    start,
+    training,
+)
 from benchmarks.speed.timing import HEADER, Folders, Row
 
 ROWS: dict[str, Callable[[Folders], Iterable[Row]]] = {
@@ -25,7 +37,10 @@ ROWS: dict[str, Callable[[Folders], Iterable[Row]]] = {
     "fno": training.fno_rows,
     "step": training.step_rows,
     "forecast": forecast.rows,
-    "scores": scores.rows,
+    "evaluate": evaluate.rows,
+    "release-upper": release.upper_rows,
+    "release-simulated": release.simulated_rows,
+    "release-fine": release.fine_rows,
     "help": start.rows,
 }
 

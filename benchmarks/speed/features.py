@@ -19,8 +19,8 @@ from dco_cli.workers import CORES
 def rows(folders: Folders) -> Iterator[Row]:
     data = DataSet(dco_cli.prepare(url=str(folders.archive), years=str(simulated.YEAR), workdir=folders.scratch))
     kernel = _kernel(data)
-    ours = process(dco("features", "--workdir", folders.scratch), 2, data.path / "features")
-    yield Row("`dco features`, a simulated year of 54 channels", ours, "its kernel on all cores", kernel)
+    ours = process(dco("features", "--of", "inputs", "--workdir", folders.scratch), 2, data.path / "features")
+    yield Row("`dco features --of inputs`, a simulated year of 54 channels", ours, "its kernel on all cores", kernel)
 
 
 def _kernel(data: DataSet) -> Timing:

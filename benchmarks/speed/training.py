@@ -101,7 +101,7 @@ def step_rows(folders: Folders) -> Iterator[Row]:
         products = Timing(counter.get_total_flops() / rate)
         peer = f"its products at the machine's {rate / 1e9:.0f} GFLOP/s"
         yield Row(f"A step of DCO, {label}", Timing(pace.step_s), peer, products)
-    for file in path.glob("features/*/*.npy"):
+    for file in (one for one in path.rglob("*") if one.is_file()):
         with file.open("rb") as held:
             os.fsync(held.fileno())
             os.posix_fadvise(held.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)

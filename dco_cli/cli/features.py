@@ -1,6 +1,6 @@
 """`dco features`: its options, and what it prints."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from typer import Option
 
@@ -22,6 +22,10 @@ def command(
             metavar="N",
         ),
     ] = DEFAULT_IMFS,
+    of: Annotated[
+        Literal["targets", "inputs"],
+        Option(help="Which fields: the targets among the inputs, as the default preset takes them, or all inputs."),
+    ] = "targets",
     engine: Annotated[
         Engine, Option(help="fast is a compiled kernel. pyemd is PyEMD itself, which gives the same IMFs, slowly.")
     ] = "fast",
@@ -32,5 +36,5 @@ def command(
 
     These are the empirical mode decomposition of each field. Training computes them when they are missing.
     """
-    folder = dco_cli.features(data, imfs=imfs, engine=engine, cluster=cluster, workdir=workdir)
+    folder = dco_cli.features(data, imfs=imfs, of=of, engine=engine, cluster=cluster, workdir=workdir)
     say(f"The features are at {folder}")

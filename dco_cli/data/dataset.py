@@ -11,7 +11,7 @@ import numpy as np
 import xarray as xr
 import zarr
 
-from dco_cli.data.chunks import require_whole_chunks
+from dco_cli.data.chunks import read_times, require_whole_chunks
 from dco_cli.data.splits import PERIOD_NAMES, Split
 from dco_cli.data.store import STORE
 from dco_cli.data.windows import Windows, find_windows
@@ -73,6 +73,11 @@ class DataSet:
         """How many times are stored together, and so are read together."""
         return self._arrays[self.manifest.changing_names[0]].chunks[0]
 
+    @property
+    def is_compressed(self) -> bool:
+        """Whether it is, as in format 1, so that to read one time is to read all of its chunk."""
+        return bool(self._arrays[self.manifest.changing_names[0]].compressors)
+
     def read(self, names: Sequence[str], positions: slice | np.ndarray = slice(None)) -> np.ndarray:
         """Float32 (times, channels, rows, columns), NaN where missing. Static channels have no times or positions."""
         is_static = not names or self._arrays[names[0]].ndim == 2
@@ -81,8 +86,12 @@ class DataSet:
         values = np.empty((*times, len(names), *self.grid.shape), np.float32)
         with self.manifest.staying_at(self.path), reading(str(self.path / STORE)):
             for index, name in enumerate(names):
-                require_whole_chunks(self.path / STORE / name, self._arrays[name], indexes)
-                values[..., index, :, :] = self._arrays[name].oindex[positions]
+                folder, array = self.path / STORE / name, self._arrays[name]
+                if is_static:
+                    require_whole_chunks(folder, array, indexes)
+                    values[index] = array[:]
+                else:
+                    read_times(folder, array, indexes, values[:, index])
         return values
 
     def read_filled(self, names: Sequence[str], positions: slice | np.ndarray = slice(None)) -> np.ndarray:

@@ -11,10 +11,7 @@ from dco_cli.times import format_duration, format_span, format_time
 
 @dataclass(frozen=True)
 class Plan:
-    """A data set that is yet to be made, with what it will transfer and take on the disk.
-
-    Sizes on disk are upper bounds: they allow for no compression.
-    """
+    """A data set that is yet to be made, with what it will transfer and take on the disk."""
 
     path: Path
     origin: str
@@ -36,7 +33,8 @@ class Plan:
     @property
     def feature_bytes(self) -> int:
         """The size of the feature cache that training will add, by default."""
-        return cache_bytes(self._value_count, DEFAULT_IMFS)
+        chosen = self.selection
+        return cache_bytes(len(chosen.times) * len(chosen.targets) * chosen.grid.size, DEFAULT_IMFS)
 
     @property
     def needed_bytes(self) -> int:

@@ -1,7 +1,7 @@
-"""The feature cache: each time's state and IMFs, laid out for random access.
+"""The feature cache: each time's IMFs, laid out for random access.
 
-It is a folder in the data set's own. `states.npy` is float32 (times, changing channels, rows, columns), in physical
-units. `imfs.npy` is float16 (times, changing inputs, IMFs, rows, columns), of the standardised fields.
+It is a folder in the data set's own. `imfs.npy` is float16 (times, channels, IMFs, rows, columns), of the standardised
+fields.
 """
 
 import math
@@ -9,15 +9,16 @@ from contextlib import closing, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
 from filelock import FileLock
 
+from dco_cli.config import ImfsOf
 from dco_cli.data.dataset import DataSet
 from dco_cli.emd import SIFTS, Engine
 from dco_cli.emd.decompose import state_imfs
 from dco_cli.emd.rows import RowReader, RowWriter
 from dco_cli.errors import DcoError
 from dco_cli.geometry.blocks import blocks
-from dco_cli.geometry.masks import filled
 from dco_cli.progress import log, track
 from dco_cli.sizes import DEFAULT_IMFS, MAX_IMFS, cache_bytes
 from dco_cli.storage.disk import require_room, writing
@@ -26,7 +27,7 @@ from dco_cli.storage.staging import staged
 from dco_cli.storage.workspace import Location, NamedFolders
 from dco_cli.workers import Workers, open_workers
 
-_STATES, _IMFS = "states.npy", "imfs.npy"
+_IMFS = "imfs.npy"
 _PART_BYTES = 1e6  # decomposed at once, to stay in the processor's cache
 
 
@@ -34,6 +35,7 @@ def features(
     data: Location | None = None,
     *,
     imfs: int = DEFAULT_IMFS,
+    of: ImfsOf = "targets",
     engine: Engine = "fast",
     cluster: str | None = None,
     workdir: Location | None = None,
@@ -43,6 +45,7 @@ def features(
     Args:
         data: A data set's name or folder. Default: the newest.
         imfs: How many IMFs of each field. Later runs take as many, unless this is 0.
+        of: Which fields: those of the inputs that are "targets" too, as the default preset takes them, or all "inputs".
         engine: "fast" for the compiled kernel, or "pyemd" for PyEMD itself: the same IMFs, slowly.
         cluster: The address of a Dask scheduler, whose workers share this machine's files.
         workdir: The work folder. Default: `DCO_WORKDIR`, or `./dco-work`.
@@ -52,7 +55,7 @@ def features(
     data_set = DataSet.find(data, workdir)
     if imfs and data_set.manifest.with_holes:
         raise DcoError(f"'{data_set.name}' has missing values that come and go. As a --truth, it needs no features.")
-    folder = _compute(data_set, imfs, engine, cluster)
+    folder = _compute(data_set, imfs, data_set.manifest.imf_channels(of), engine, cluster)
     if imfs and chosen_imfs(data_set) != imfs:
         chosen = FeatureManifest.load(folder).model_copy(update={"chosen": True})
         chosen.save(folder)  # which also makes it the newest
@@ -65,15 +68,24 @@ def chosen_imfs(data: DataSet) -> int:
     return counts[-1] if counts else DEFAULT_IMFS
 
 
-def open_cache(data: DataSet, imfs: int) -> tuple[RowReader, RowReader]:
-    """Open the cached states and IMFs, which are computed if need be.
+class CachedImfs:
+    """Some channels' first IMFs, which are computed if no cache holds them. Those do not depend on how many follow."""
 
-    There may be more IMFs than asked for: the first ones do not depend on how many follow.
-    """
-    with data.manifest.staying_at(data.path):
-        enough = [path for path, cache in _caches(data).items() if cache.imfs >= imfs]
-        folder = enough[-1] if enough else _compute(data, imfs, "fast")
-        return RowReader(folder / _STATES), RowReader(folder / _IMFS)
+    def __init__(self, data: DataSet, imfs: int, names: list[str]) -> None:
+        with data.manifest.staying_at(data.path):
+            held = {
+                path: cache.channels or data.manifest.changing_inputs
+                for path, cache in _caches(data).items()
+                if cache.imfs >= imfs
+            }
+            enough = [path for path, channels in held.items() if set(names) <= set(channels)]
+            folder = enough[-1] if enough else _compute(data, imfs, names, "fast")
+            self._rows = RowReader(folder / _IMFS)
+        self._imfs, self._columns = imfs, [held.get(folder, names).index(name) for name in names]
+
+    def read(self, positions: np.ndarray) -> np.ndarray:
+        """(*positions.shape, channel, IMF, row, column)"""
+        return self._rows.read(positions)[..., : self._imfs, :, :].take(self._columns, positions.ndim)
 
 
 def _cache_folders(data: DataSet) -> NamedFolders:
@@ -90,10 +102,10 @@ def _caches(data: DataSet) -> dict[Path, FeatureManifest]:
     }
 
 
-def _compute(data: DataSet, imfs: int, engine: Engine, cluster: str | None = None) -> Path:
+def _compute(data: DataSet, imfs: int, names: list[str], engine: Engine, cluster: str | None = None) -> Path:
     """Make the cache, unless it is there, and return its folder."""
     manifest = data.manifest
-    path = _cache_folders(data).path(f"{imfs}-imfs-{engine}")
+    path = _cache_folders(data).path(f"{imfs}-imfs-{engine}{'' if names == manifest.changing_inputs else '-targets'}")
     # Runs that start together wait for the first to make the cache. One that is there needs no right to write.
     lock = nullcontext() if path in _caches(data) else FileLock(path.with_name(f".{path.name}.lock"))
     with writing(path), lock:
@@ -101,13 +113,13 @@ def _compute(data: DataSet, imfs: int, engine: Engine, cluster: str | None = Non
             log.info("These features are already there.")
             return path
         with staged(path.absolute()) as folder, open_workers(cluster) as workers, manifest.staying_at(data.path):
-            values = manifest.time_count * len(manifest.changing) * manifest.grid.size
+            values = manifest.time_count * len(names) * manifest.grid.size
             require_room(data.path, cache_bytes(values, imfs), "The feature cache")
-            _write(data, folder, imfs, engine, workers)
+            _write(data, folder, imfs, names, engine, workers)
     return path
 
 
-def _write(data: DataSet, folder: Path, imfs: int, engine: Engine, workers: Workers) -> None:
+def _write(data: DataSet, folder: Path, imfs: int, names: list[str], engine: Engine, workers: Workers) -> None:
     manifest, shape = data.manifest, data.grid.shape
     time_count = manifest.time_count
     folder.mkdir()
@@ -116,8 +128,8 @@ def _write(data: DataSet, folder: Path, imfs: int, engine: Engine, workers: Work
         data=DataSet(data.path.absolute()),  # a cluster's workers have working folders of their own
         imfs=imfs,
         engine=engine,
-        states_file=RowWriter.create(folder / _STATES, "<f4", (time_count, len(manifest.changing), *shape)),
-        imfs_file=RowWriter.create(folder / _IMFS, "<f2", (time_count, len(manifest.changing_inputs), imfs, *shape)),
+        names=names,
+        imfs_file=RowWriter.create(folder / _IMFS, "<f2", (time_count, len(names), imfs, *shape)),
     )
     # A block is one chunk of the data set. But Ctrl-C waits for those begun, and PyEMD takes minutes over a few chunks.
     length = 1 if engine == "pyemd" else data.chunk_length
@@ -127,7 +139,9 @@ def _write(data: DataSet, folder: Path, imfs: int, engine: Engine, workers: Work
     ):
         for count in written:
             advance(count)
-    FeatureManifest(fingerprint=manifest.fingerprint, imfs=imfs, sifts=SIFTS, engine=engine, chosen=False).save(folder)
+    FeatureManifest(
+        fingerprint=manifest.fingerprint, imfs=imfs, channels=names, sifts=SIFTS, engine=engine, chosen=False
+    ).save(folder)
 
 
 @dataclass(frozen=True)
@@ -137,18 +151,15 @@ class _CacheWriter:
     data: DataSet
     imfs: int
     engine: Engine
-    states_file: RowWriter
+    names: list[str]
     imfs_file: RowWriter
 
     def write_block(self, block: slice) -> int:
         """Cache the times at these positions, and return their number."""
         manifest = self.data.manifest
-        moments = [manifest.moments[name] for name in manifest.changing_inputs]
-        states = self.data.read(manifest.changing_names, block)
-        with self.states_file.open_at(block.start) as states_file, self.imfs_file.open_at(block.start) as imfs_file:
+        moments = [manifest.moments[name] for name in self.names]
+        states = self.data.read_filled(self.names, block)
+        with self.imfs_file.open_at(block.start) as file:
             for part in blocks(len(states), math.ceil(_PART_BYTES / states[0].nbytes)):
-                states_file.write(states[part].data)
-                inputs = states[part, : len(moments)]  # they come first among the changing channels
-                inputs = filled(inputs, manifest.masks_of(manifest.changing_inputs))
-                imfs_file.write(state_imfs(inputs, moments, self.imfs, SIFTS, self.engine, threads=1).data)
+                file.write(state_imfs(states[part], moments, self.imfs, SIFTS, self.engine, threads=1).data)
         return len(states)

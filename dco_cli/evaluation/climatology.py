@@ -133,6 +133,8 @@ class Climatology:
 
     def knows_season(self, times: np.ndarray) -> np.ndarray:
         """Whether each of these times lies near some day of the year that it has seen."""
+        if self._has_whole_year:
+            return np.ones(len(times), bool)
         return ~is_unseen(self.seen_days, day_of_year(times))
 
 

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
 from datetime import timedelta
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -158,7 +159,7 @@ class Scorer:
             tally.spectra = {(lead, label): power_sums(members, truth, grid) for label, members in drawn.items()}
         return tally
 
-    @property
+    @cached_property
     def _weights(self) -> np.ndarray:
         """(area, point): the whole, and then each region."""
         weights = self.truth.weights
@@ -181,6 +182,8 @@ def _add_to(totals: dict[Any, Any], parts: dict[Any, Any]) -> None:
 
 
 def _by_group(sums: np.ndarray, groups: np.ndarray, count: int) -> np.ndarray:
+    if count == 1:
+        return np.add.reduce(sums, keepdims=True)
     totals = np.zeros((count, *sums.shape[1:]))
     for group in np.unique(groups):
         totals[group] = sums[groups == group].sum(0)

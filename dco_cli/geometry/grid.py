@@ -137,6 +137,13 @@ class Grid:
         """The latitude and longitude of every point, row by row."""
         return np.repeat(self.lat, self.shape[1]), np.tile(self.lon, self.shape[0])
 
+    def coarsened(self, patch: int) -> "Grid":
+        """With a point in the middle of each square of so many rows and columns. The last squares may be cut short."""
+        lat, lon = (
+            [part.mean() for part in np.split(one, range(patch, len(one), patch))] for one in (self.lat, self.lon)
+        )
+        return Grid.of(lat, lon)
+
     def row_weights(self) -> np.ndarray:
         """Each row's cell area, scaled to mean 1: L(y) of equation 4, yet not zero on a pole row."""
         beyond = np.pad(self.lat, 1, "reflect", reflect_type="odd")

@@ -15,7 +15,7 @@ class State(NamedTuple):
     """
 
     fields: Tensor  # (..., input channel, row, column), in physical units
-    imfs: Tensor  # (..., input channel, IMF, row, column), of the standardised fields
+    imfs: Tensor  # (..., one of the spec's `imf_channels`, IMF, row, column), of the standardised fields
     time_s: Tensor  # (...)
 
     def map(self, function: Callable[[Tensor], Tensor]) -> "State":

@@ -119,7 +119,7 @@ class Imfs(_OfOneState):
         super().__init__(state)
         self.gain = float(gain)
         kinds = (f"{state} IMF {number}" for number in range(1, spec.imfs + 1))
-        self.maps = _maps_of(spec.task.inputs, *kinds, is_faint=True)
+        self.maps = _maps_of(map(spec.task.channel, spec.imf_channels), *kinds, is_faint=True)
 
     def forward(self, inputs: StepInputs, normalisation: Normalisation) -> Tensor:
         return self.state(inputs).imfs.flatten(1, 2).float() * self.gain

@@ -5,6 +5,7 @@ physical units, and `downscaling` adds what a finer truth knows of each place. `
 longer predict. `stations` gives what a station would report of the forecast.
 """
 
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -33,7 +34,7 @@ from dco_cli.spec import ModelSpec
 _PLACES_AT_ONCE, _PLACES_KEPT = 2048, 100_000  # of listed points, whose surroundings take 1 kB each
 
 
-class _Encoded(NamedTuple):
+class Encoded(NamedTuple):
     """The part of a forward pass that does not depend on the queries."""
 
     latents: list[tuple[Latent, Tensor | None]]  # each with the flip that the operator saw it in
@@ -47,6 +48,7 @@ class Prediction(NamedTuple):
 
     at_points: Tensor | None
     state: Tensor | None  # on the model's grid, to step on from
+    encoded: Encoded  # for `Forecaster.decode`, at further points
 
 
 class Forecaster(nn.Module):
@@ -135,7 +137,8 @@ class Forecaster(nn.Module):
             fields = self.fill_inputs(fields.flatten(-2)).view(fields.shape)
         if not self.spec.imfs:
             return State(fields, fields.new_empty(*fields.shape[:-2], 0, *fields.shape[-2:]), time_s)
-        standardised = self.normalisation.standardise(fields.detach()).cpu().numpy()
+        columns = [self.task.inputs.index(self.task.channel(name)) for name in self.spec.imf_channels]
+        standardised = self.normalisation.standardise(fields.detach())[..., columns, :, :].cpu().numpy()
         imfs = standardised_imfs(standardised, self.spec.imfs, self.spec.sifts)
         return State(fields, torch.from_numpy(imfs).to(fields.device), time_s)
 
@@ -187,8 +190,26 @@ class Forecaster(nn.Module):
         encoded = self._encode(inputs, flip)
         state = None if state_points is None else self.bounded(self._decode_all(encoded, state_points))
         if points is None:
-            return Prediction(None, state)
-        return Prediction(state if points is state_points else self.bounded(self._decode_all(encoded, points)), state)
+            return Prediction(None, state, encoded)
+        at_points = state if points is state_points else self.bounded(self._decode_all(encoded, points))
+        return Prediction(at_points, state, encoded)
+
+    def decode(self, passes: Sequence[Encoded], points: QueryPoints) -> Tensor:
+        """The forecasts of some passes, as (pass, sample, target, point). They share the work on each query."""
+        first, latents = passes[0], []
+        for index, (_, flip) in enumerate(first.latents):
+            if (latent := self.operator.joined([one.latents[index][0] for one in passes])) is None:
+                return torch.stack([self.bounded(self._decode_all(one, points)) for one in passes])
+            latents.append((latent, flip))
+
+        def joined(tensors: Iterable[Tensor | None], axis: int = 0) -> Tensor:
+            return torch.cat([tensor for tensor in tensors if tensor is not None], axis)
+
+        base = None if first.base is None else joined((one.base for one in passes), 1)
+        together = Encoded(
+            latents, base, joined(one.output_scale for one in passes), joined(one.valid_time_s for one in passes)
+        )
+        return self.bounded(self._decode_all(together, points)).unflatten(0, (len(passes), -1))
 
     def bounded(self, values: Tensor) -> Tensor:
         """Outside training, (..., target, point) held within each target's bounds."""
@@ -215,9 +236,9 @@ class Forecaster(nn.Module):
         Given their times, the maps are fields, and get a finer truth's offsets. Otherwise they are differences.
         """
         anomalies = maps if time_s is None else maps - self.normalisation.target_mean[..., None]
-        return self._decode_all(_Encoded([], slot_table(anomalies), maps.new_ones(()), time_s), points)
+        return self._decode_all(Encoded([], slot_table(anomalies), maps.new_ones(()), time_s), points)
 
-    def _encode(self, inputs: StepInputs, flip: Tensor | None) -> _Encoded:
+    def _encode(self, inputs: StepInputs, flip: Tensor | None) -> Encoded:
         groups = self.features(self._compressed(inputs), self.normalisation)
         is_averaged = flip is None and self.spec.averages_flips and not self.spec.is_ensemble
         flips = [None, self.north_south_flip] if is_averaged else [flip]
@@ -229,7 +250,7 @@ class Forecaster(nn.Module):
             with self._operator_precision():
                 latents.append((self.operator.encode(flipped), seen))
         output_scale = self.normalisation.output_scale(inputs.lead_s)
-        return _Encoded(latents, self._base(inputs.current.fields), output_scale, inputs.valid_time_s)
+        return Encoded(latents, self._base(inputs.current.fields), output_scale, inputs.valid_time_s)
 
     def _compressed(self, inputs: StepInputs) -> StepInputs:
         if not self.input_skewness.is_needed:
@@ -251,14 +272,14 @@ class Forecaster(nn.Module):
         ]
         return slot_table(torch.stack(anomalies, 1))
 
-    def _decode_all(self, encoded: _Encoded, points: QueryPoints) -> Tensor:
+    def _decode_all(self, encoded: Encoded, points: QueryPoints) -> Tensor:
         parts = []
         for queries, polar_winds in points.chunks():
             values = self._decode(encoded, queries)
             parts.append(polar_winds.put_into(values, encoded.base) if polar_winds else values)
         return parts[0] if len(parts) == 1 else torch.cat(parts, 2)
 
-    def _decode(self, encoded: _Encoded, queries: Queries) -> Tensor:
+    def _decode(self, encoded: Encoded, queries: Queries) -> Tensor:
         scale = encoded.output_scale / max(1, len(encoded.latents))
         values = scale.new_zeros(()) if encoded.base is None else queries.interpolation.interpolate(encoded.base)
         for latent, flip in encoded.latents:

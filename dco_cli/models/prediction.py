@@ -4,7 +4,9 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import cached_property, lru_cache
+from itertools import islice
 from operator import itemgetter
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -13,16 +15,25 @@ from dco_cli.devices import points_at_once
 from dco_cli.geometry.blocks import blocks
 from dco_cli.models.batch import Batch, State
 from dco_cli.models.diurnal import interpolation_weights
-from dco_cli.models.forecaster import Forecaster
+from dco_cli.models.forecaster import Encoded, Forecaster
 from dco_cli.models.noise import LocalNoise, MemberNoise, Members
 from dco_cli.models.query_points import QueryPoints
 from dco_cli.models.rollout import inference, rollout
 from dco_cli.models.schedule import Plan, neighbours, plan_rollout
 
 ONE_MEMBER = Members(seed=0, numbers=range(1))
+_MOST_DECODED_FIELDS, _MOST_DECODED_VALUES = 128, 40_000_000  # of the passes that are decoded together
 
 # Gets which of the initial times a state is from, its lead, and its values as (time, member, target, point).
 Check = Callable[[slice, timedelta, Tensor], None]
+
+
+class _Computed(NamedTuple):
+    """One pass, before it is taken to any points."""
+
+    state: Tensor
+    encoded: Encoded
+    correction: Tensor | None  # to add to its forecast: (sample, target, point), on the model's grid
 
 
 @dataclass(frozen=True)
@@ -113,36 +124,53 @@ class Predictor:
     ) -> Iterator[Tensor]:
         """The forecast at each of the plan's computed leads in turn: (time, member, target, point)."""
         model, by_member = self.model, batch.current.time_s.shape
-        initial_time_s, initial = batch.current.time_s[:, 0], model.target_fields(batch.current.fields[:, 0])
         if not plan.computed[0]:
-            yield model.bounded(model.interpolate(initial, points, initial_time_s))[:, None]
+            initial = model.target_fields(batch.current.fields[:, 0])
+            yield model.bounded(model.interpolate(initial, points, batch.current.time_s[:, 0]))[:, None]
 
+        passes = self._passes(batch, plan, members, flip, times, check)
+        fields = by_member.numel() * len(model.task.targets)
+        at_once = max(1, min(_MOST_DECODED_FIELDS // fields, _MOST_DECODED_VALUES // (fields * points.size)))
+        while group := list(islice(passes, 1 if points is self.state_points else at_once)):
+            corrections = [one.correction for one in group if one.correction is not None]
+            correction = torch.cat(corrections) if corrections else None
+            if points is self.state_points:
+                values = group[0].state[None]
+            else:
+                values = model.decode([one.encoded for one in group], points)
+                if correction is not None:
+                    correction = model.interpolate(correction.unflatten(2, model.task.grid.shape), points)
+            if correction is not None:
+                values = model.bounded(values + correction.reshape(values.shape))
+            yield from values.unflatten(1, by_member)
+
+    def _passes(
+        self, batch: Batch, plan: Plan, members: Members, flip: Tensor | None, times: slice, check: Check | None
+    ) -> Iterator[_Computed]:
+        """Roll out, and give those passes that reach a computed lead."""
+        model, by_member = self.model, batch.current.time_s.shape
+        initial_time_s, initial = batch.current.time_s[:, 0], model.target_fields(batch.current.fields[:, 0])
         noise = None
         if model.noise:
             noise = MemberNoise(members, initial_time_s, model.noise.shape, float(model.noise.correlation))
         damping = model.damping if model.damping and model.damping.odds.any() else None
         initial_anomaly = model.anomaly(initial, initial_time_s) if damping else None
 
-        outcomes = rollout(model, batch, points, plan.passes, state_points=self.state_points, flip=flip, noise=noise)
-        for forward_pass, (at_points, state) in outcomes:
+        outcomes = rollout(model, batch, None, plan.passes, state_points=self.state_points, flip=flip, noise=noise)
+        for forward_pass, (_, state, encoded) in outcomes:
             assert state is not None and forward_pass.end is not None
             lead = forward_pass.end * model.task.step
             filled = model.fill_targets(state)
             if check:
                 check(times, lead, filled.unflatten(0, by_member))
-            if at_points is None:
+            if forward_pass.lead_index is None:
                 continue
             corrections = [self._to_valid_neighbours(filled - state)] if model.fill_targets.is_needed else []
             if damping:
                 lead_s = lead.total_seconds()
                 anomaly = model.anomaly(filled.unflatten(2, model.task.grid.shape), initial_time_s + lead_s)
                 corrections.append(damping(anomaly, initial_anomaly, initial_time_s, lead_s).flatten(2))
-            if corrections:
-                correction = torch.stack(corrections).sum(0)
-                if points is not self.state_points:
-                    correction = model.interpolate(correction.unflatten(2, model.task.grid.shape), points)
-                at_points = model.bounded(at_points + correction)
-            yield at_points.unflatten(0, by_member)
+            yield _Computed(state, encoded, torch.stack(corrections).sum(0) if corrections else None)
 
     def _to_valid_neighbours(self, filling: Tensor) -> Tensor:
         """What the network gives at masked points was never learned. Near them, this takes it back out of a forecast.

@@ -8,6 +8,7 @@ from typing import NamedTuple, Self
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from dco_cli.geometry.grid import Grid
 from dco_cli.geometry.sphere import unit_vectors
@@ -42,7 +43,11 @@ class Stencil(NamedTuple):
 
     def interpolate(self, table: Tensor) -> Tensor:
         """The weighted sum of each query's neighbours: (slot, sample, channel) to (sample, channel, query)."""
-        return (self.gather(table) * self.weights[:, :, None, None]).sum(1).permute(1, 2, 0)
+        if torch.is_grad_enabled():
+            return (self.gather(table) * self.weights[:, :, None, None]).sum(1).permute(1, 2, 0)
+        # This never stores the neighbours. Its gradient would sort them, which a CUDA graph cannot.
+        sums = functional.embedding_bag(self.slots, table.flatten(1), per_sample_weights=self.weights, mode="sum")
+        return sums.unflatten(1, table.shape[1:]).permute(1, 2, 0)
 
     def take(self, index: Tensor) -> "Stencil":
         """The stencil of some of the queries."""

@@ -26,7 +26,7 @@ class Outcome(NamedTuple):
 def rollout(
     model: Forecaster,
     batch: Batch,
-    points: QueryPoints,
+    points: QueryPoints | None,
     schedule: Sequence[Pass] = DIRECT,
     *,
     state_points: QueryPoints | None = None,
@@ -38,7 +38,7 @@ def rollout(
     Gradients flow through every pass, but for the IMFs of the states on the way.
 
     Args:
-        points: Where to forecast the batch's valid times.
+        points: Where to forecast the batch's valid times, unless the caller decodes them itself.
         schedule: The forward passes to take, from `plan_rollout`.
         state_points: The model's `state_points()`, if a pass starts from another's forecast or states are wanted.
         flip: The augmentation's, in training, or an ensemble member's.

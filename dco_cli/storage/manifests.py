@@ -21,7 +21,7 @@ from pydantic import (
     model_validator,
 )
 
-from dco_cli.config import Config
+from dco_cli.config import Config, ImfsOf
 from dco_cli.errors import DcoError, listing
 from dco_cli.geometry.grid import Grid
 from dco_cli.geometry.masks import Mask, decoded
@@ -180,6 +180,11 @@ class DataManifest(Manifest):
         """The channels of a state."""
         return [channel.name for channel in self.changing if channel.name in self.inputs]
 
+    def imf_channels(self, which: ImfsOf) -> list[str]:
+        """All changing inputs, or those of them that are targets too, if there are any."""
+        targets = [name for name in self.changing_inputs if name in self.targets]
+        return targets if which == "targets" and targets else self.changing_inputs
+
     @property
     def static_inputs(self) -> list[str]:
         """The channels that have no time axis."""
@@ -192,6 +197,7 @@ class FeatureManifest(Manifest):
     kind: Literal["feature cache"] = "feature cache"
     fingerprint: str
     imfs: int
+    channels: list[str] | None = None  # None is all of the changing inputs
     sifts: int
     engine: str
     chosen: bool = True  # as the count for later runs

@@ -8,10 +8,9 @@ from datetime import timedelta
 from functools import cached_property
 from pathlib import Path
 
-import torch
-
-from dco_cli.config import ModelOptions, Options
+from dco_cli.config import Config, ModelOptions, Options
 from dco_cli.data.dataset import DataSet
+from dco_cli.devices import choose_device
 from dco_cli.errors import DcoError
 from dco_cli.evaluation.scoring import Tally
 from dco_cli.evaluation.verification import Verification
@@ -27,6 +26,8 @@ from dco_cli.training.defaults import resolve_config
 from dco_cli.training.distributed import Processes
 from dco_cli.training.job import DivergedError
 from dco_cli.training.train import train
+
+_SIZED_KEYS = ("width", "depth", "dropout")
 
 
 @dataclass
@@ -127,7 +128,11 @@ class Study:
         """Start or resume a run. One that diverges is removed, and raises a `DivergedError`."""
         folders = Workspace(self.folder).runs
         resume = name in folders.unfinished() or folders.path(name).exists()
-        config = {"model": experiment.variant.settings, "training": budget | {"learning_rate": learning_rate}}
+        # Trials and ablations have other budgets than the run that they stand for, and must have its size all the same.
+        usual, settings = self._usual_config(experiment.variant.parent), experiment.variant.settings
+        sizes = {key: value for key, value in usual.model.operator_settings.items() if key in _SIZED_KEYS}
+        training = {"learning_rate": learning_rate, "batch_size": usual.training.batch_size}
+        config = {"model": sizes | settings, "training": budget | training}
         try:
             path = train(
                 self.data.path,
@@ -154,10 +159,13 @@ class Study:
         tried = (self.results.get(name) for name, parent in self.trials.items() if parent == variant.parent)
         return {result.learning_rate: result.loss for result in tried if result}
 
+    def _usual_config(self, variant: Variant) -> Config:
+        """That of the default budget."""
+        options, windows = Options(model=ModelOptions(**variant.settings)), self.data.period("train").stop
+        return resolve_config(options, self.data, windows, False, Processes(choose_device(self.device)))
+
     def _default_rate(self, variant: Variant) -> float:
-        options = Options(model=ModelOptions(**variant.settings))
-        config = resolve_config(options, self.data, len(self.data.times), False, Processes(torch.device("cpu")))
-        return config.training.learning_rate
+        return self._usual_config(variant).training.learning_rate
 
     def _try_rate(self, name: str) -> None:
         variant = self.trials[name]

@@ -1,14 +1,14 @@
 """The value of every setting that the user left open. They suit the preset, the operator, the data and the device."""
 
 import math
-from typing import TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from dco_cli.bounds import is_precipitation
 from dco_cli.config import Config, Launch, ModelConfig, ModelOptions, Options, TrainingConfig, TrainingOptions
 from dco_cli.data.dataset import DataSet
-from dco_cli.devices import can_compile
+from dco_cli.devices import can_compile, training_flops
 from dco_cli.emd.cache import chosen_imfs
 from dco_cli.errors import DcoError
 from dco_cli.models.augmentation import is_symmetric
@@ -18,43 +18,87 @@ from dco_cli.models.operators.registry import operator_class
 from dco_cli.training.channels import by_channel
 from dco_cli.training.distributed import Processes
 from dco_cli.training.goal import Goal
+from dco_cli.training.sizing import DEFAULT_UNITS, Network, Workload, latent_patches, rate_factor
 
 Value = TypeVar("Value")
 
-# Regularisation is at its strongest up to the first count of training windows, and at its weakest from the second.
+# The augmentation is at its strongest up to the first count of training windows, and gone from the second.
 _SCARCE_WINDOWS, _PLENTIFUL_WINDOWS = 10**2.5, 10**3.5
-_LEAST_WEIGHT_DECAY = 0.05
-_ADDED_WEIGHT_DECAY = {"default": 0.55, "paper": 0.45}  # with scarce data
 _LEAST_AUGMENTED_SCARCITY = 0.1  # with more data than this, the flips are not worth a forecast's second pass
 _MOST_REVERSAL = 0.3
+_LEAST_WEIGHT_DECAY = 0.05
+_ADDED_WEIGHT_DECAY = {"default": 0.55, "paper": 0.45}  # with scarce data
 _MSE_SHARE = 0.5  # the mean is learned twice as fast from single samples as from pairs of members
 
 _BATCH_POINTS = {"cpu": 16384, "cuda": 65536}  # grid points times samples, in each process
 _LEAST_BATCHES_PER_EPOCH = 32  # though a batch of 8 is always allowed
-_EPOCHS = 120
-_LEAST_STEPS = 200
-# Grid points times samples in a whole run: five or ten minutes of the default model on a laptop.
-_MOST_WORK = {"cpu": 5e7, "cuda": 4e9}
-_STEP_S = {"cpu": 0.1, "cuda": 0.0065}  # roughly, to judge the length of a budget in minutes
+_EPOCHS, _AUGMENTED_EPOCHS = 40, 120
+_LEAST_STEPS, _LEAST_AFFORDABLE_STEPS = 200, 10  # on little data, and on a huge grid
+_TRAINING_SHARE = 0.9  # of a budget in minutes; the rest validates
+_FLOPS_PER_UNIT = 6
 _FULL_RATE_STEPS = 6000
-_COMPILE_STEPS = 40_000  # on an H100, compiling takes 50 s and saves a third of each step
+_COMPILE_UNITS = 1.8e15  # on an H100, compiling takes 50 s and saves a third of each step
+
+
+class _Schedule(NamedTuple):
+    """What a budget comes to."""
+
+    network: Network | None  # of an anchored DCO
+    batch_size: int
+    steps: int | None  # as the config has them
+    expected_steps: float
+
+    @property
+    def samples(self) -> float:
+        return self.expected_steps * self.batch_size
 
 
 def resolve_config(
-    options: Options, data: DataSet, windows: int, has_truth: bool, processes: Processes, goal: Goal | None = None
+    options: Options,
+    data: DataSet,
+    windows: int,
+    has_truth: bool,
+    processes: Processes,
+    goal: Goal | None = None,
+    is_fine_tuning: bool = False,
 ) -> Config:
     """A run's whole config. With no budget given it has a number of steps, so that a seed fixes the result.
 
     `windows` counts the training windows of one lead.
     """
-    log_range = np.log10([_SCARCE_WINDOWS, _PLENTIFUL_WINDOWS])
-    scarcity = float(np.interp(math.log10(windows), log_range, [1, 0]))
+    scarcity = float(np.interp(math.log10(windows), np.log10([_SCARCE_WINDOWS, _PLENTIFUL_WINDOWS]), [1, 0]))
     chosen = options.model
     if goal and goal.rollout and chosen.imfs is None:  # those of its own forecasts would be sifted at every pass
         chosen = chosen.model_copy(update={"imfs": 0})
-    model = _model_config(chosen, data, has_truth, scarcity)
+    model = _model_config(chosen, data, has_truth, scarcity)  # as yet unsized
+    is_sized = model.name == "dco" and model.operator_settings["slots"] == "anchored"
+    patches = model.operator_settings["patches"] if is_sized else []
+    if is_sized and "patches" not in chosen.operator_settings:
+        patches = latent_patches(data.grid)
+    workload = Workload(
+        grid=data.grid,
+        step=data.manifest.step,
+        windows=windows,
+        inputs=len(data.manifest.changing_inputs),
+        targets=len(goal.targets if goal else data.manifest.targets),
+        has_truth=has_truth,
+        is_augmented=model.mirror,
+        patch=math.prod(patches),
+    )
     members = TRAINING_MEMBERS if goal and goal.is_ensemble else 1
-    training = _training_config(options.training, model, data, windows, members, has_truth, scarcity, processes)
+    schedule = _schedule(
+        options.training, model, chosen.operator_settings if is_sized else None, workload, members, processes
+    )
+    if network := schedule.network:
+        sized: dict[str, Any] = {} if Network.chosen(chosen.operator_settings) else network._asdict()
+        sized |= {
+            "patches": patches,
+            "layer_norm": network.needs_layer_norm,
+            "dropout": workload.dropout(schedule.samples),
+        }
+        model = _model_config(ModelOptions(**sized | chosen.model_dump()), data, has_truth, scarcity)
+
+    training = _training_config(options.training, model, data, workload, schedule, scarcity, processes, is_fine_tuning)
     if (model.mirror or training.reversal) and not (model.states == "both" and is_symmetric(data.grid)):
         raise DcoError(
             'mirror and reversal need states = "both", on a grid that circles the globe evenly about the equator.'
@@ -87,6 +131,7 @@ def _model_config(chosen: ModelOptions, data: DataSet, has_truth: bool, scarcity
         states=states,
         output=output,
         imfs=_chosen_or(chosen.imfs, chosen_imfs(data) if operator.uses_emd and not scattering else 0),
+        imfs_of=chosen.imfs_of or ("inputs" if preset == "paper" else "targets"),
         scattering=scattering,
         mirror=_chosen_or(chosen.mirror, _gains_from_flips(preset, states, data, scarcity)),
         **operator.parse_config(settings).model_dump(mode="json"),
@@ -98,62 +143,94 @@ def _gains_from_flips(preset: str, states: str, data: DataSet, scarcity: float) 
     return can_flip and scarcity > _LEAST_AUGMENTED_SCARCITY
 
 
+def _schedule(
+    chosen: TrainingOptions,
+    model: ModelConfig,
+    settings: dict[str, Any] | None,
+    workload: Workload,
+    members: int,
+    processes: Processes,
+) -> _Schedule:
+    """`settings` are the user's keys of an operator that is to be sized, or else None."""
+    hardware = processes.device.type
+
+    def batch_size(points: float = math.inf) -> int:
+        points = min(points, _BATCH_POINTS[hardware] * processes.count)
+        return chosen.batch_size or _batch_size(points, workload, members * processes.count, preferences_of(model))
+
+    units, most_samples = math.inf, chosen.steps * batch_size() if chosen.steps else math.inf
+    if chosen.minutes:
+        flops = processes.count * training_flops(processes.device, chosen.mixed_precision)
+        units = _TRAINING_SHARE * 60 * chosen.minutes * flops / _FLOPS_PER_UNIT
+    elif not chosen.steps:
+        units = DEFAULT_UNITS[hardware] * processes.count
+        epochs = _EPOCHS if settings is not None and not workload.is_augmented else _AUGMENTED_EPOCHS
+        most_samples = max(epochs * workload.windows, _LEAST_STEPS * batch_size())
+
+    network = None
+    if settings is not None and not (network := Network.chosen(settings)):
+        by_steps = chosen.steps and not chosen.minutes
+        network = (
+            workload.network_for_samples(int(most_samples), hardware)
+            if by_steps
+            else workload.network_for_work(units, most_samples)
+        )
+    samples = min(units / workload.units(network), most_samples)
+    is_free = network and hardware == "cpu" and not chosen.steps  # a GPU is idle with small batches
+    size = batch_size(workload.batch_points(samples) if is_free else math.inf)
+    if chosen.steps or chosen.minutes:
+        return _Schedule(network, size, chosen.steps, max(1, samples / size))
+    steps = max(_LEAST_AFFORDABLE_STEPS, int(float(f"{samples / size:.2g}")))
+    return _Schedule(network, size, steps, steps)
+
+
+def _batch_size(points: float, workload: Workload, multiple: int, preferences: Preferences) -> int:
+    """About so many points, in whole ensembles for each process."""
+    most = max(8, workload.windows // _LEAST_BATCHES_PER_EPOCH)
+    size = max(min(round(points / workload.grid.size), most), preferences.least_batch_size, 1)
+    return -(-size // multiple) * multiple
+
+
 def _training_config(
     chosen: TrainingOptions,
     model: ModelConfig,
     data: DataSet,
-    windows: int,
-    members: int,
-    has_truth: bool,
+    workload: Workload,
+    schedule: _Schedule,
     scarcity: float,
     processes: Processes,
+    is_fine_tuning: bool,
 ) -> TrainingConfig:
-    preferences, hardware = preferences_of(model), processes.device.type
-    batch_size = chosen.batch_size or _batch_size(data.grid.size, windows, members, preferences, processes)
-
-    steps = chosen.steps
-    if steps is None and chosen.minutes is None:
-        samples = min(_EPOCHS * windows, _MOST_WORK[hardware] / data.grid.size)
-        steps = max(_LEAST_STEPS, int(round(samples / batch_size, -2)))
-    expected_steps = min(steps or math.inf, 60 * (chosen.minutes or math.inf) / _STEP_S[hardware])
-
+    preferences, network = preferences_of(model), schedule.network
     optimiser = chosen.optimiser or ("adamw" if model.preset == "paper" else "muon")
     learning_rate = preferences.learning_rate
     if optimiser == "muon":
         # Muon's steps never shrink with the gradient, so at one rate the weights would grow with the run's length.
-        learning_rate = float(f"{learning_rate * min(1, math.sqrt(_FULL_RATE_STEPS / expected_steps)):.2g}")
+        learning_rate *= min(1, math.sqrt(_FULL_RATE_STEPS / schedule.expected_steps))
+        learning_rate *= rate_factor(network, schedule.expected_steps, is_fine_tuning) if network else 1
 
-    weight_decay = round(_LEAST_WEIGHT_DECAY + _ADDED_WEIGHT_DECAY[model.preset] * scarcity, 3)
+    added_decay = _ADDED_WEIGHT_DECAY[model.preset] * workload.scarcity
     # Rain falls where air rises, which is where it would sink if time ran backwards.
     has_rain = any(map(is_precipitation, data.manifest.changing))
     is_reversed = _gains_from_flips(model.preset, model.states, data, scarcity) and not has_rain
-    suits_compiling = preferences.can_compile and not has_truth and not model.scattering
+    suits_compiling = preferences.can_compile and not workload.has_truth and not model.scattering
     return TrainingConfig(
-        steps=steps,
+        steps=schedule.steps,
         minutes=chosen.minutes,
         seed=_chosen_or(chosen.seed, 0),
-        batch_size=batch_size,
+        batch_size=schedule.batch_size,
         optimiser=optimiser,
-        learning_rate=_chosen_or(chosen.learning_rate, learning_rate),
-        weight_decay=_chosen_or(chosen.weight_decay, weight_decay),
+        learning_rate=_chosen_or(chosen.learning_rate, float(f"{learning_rate:.2g}")),
+        weight_decay=_chosen_or(chosen.weight_decay, round(_LEAST_WEIGHT_DECAY + added_decay, 3)),
         reversal=_chosen_or(chosen.reversal, round(_MOST_REVERSAL * scarcity, 2) if is_reversed else 0),
         mse_share=_chosen_or(chosen.mse_share, _MSE_SHARE),
         mixed_precision=chosen.mixed_precision,
-        launch=chosen.launch or _launch(suits_compiling, expected_steps, processes),
+        launch=chosen.launch or _launch(suits_compiling, schedule.samples * workload.units(network), processes),
         keep_on_card=_chosen_or(chosen.keep_on_card, True),
     )
 
 
-def _batch_size(grid_points: int, windows: int, members: int, preferences: Preferences, processes: Processes) -> int:
-    """Enough samples to keep the devices busy, and for each of them whole ensembles of so many members."""
-    to_fill_devices = _BATCH_POINTS[processes.device.type] * processes.count // grid_points
-    most = max(8, windows // _LEAST_BATCHES_PER_EPOCH)
-    size = max(min(to_fill_devices, most), preferences.least_batch_size, 1)
-    multiple = members * processes.count
-    return -(-size // multiple) * multiple
-
-
-def _launch(suits_compiling: bool, steps: float, processes: Processes) -> Launch:
+def _launch(suits_compiling: bool, units: float, processes: Processes) -> Launch:
     """Compile only where that repays its time."""
-    is_long_on_one_gpu = processes.device.type == "cuda" and steps >= _COMPILE_STEPS and not processes.is_distributed
+    is_long_on_one_gpu = processes.device.type == "cuda" and units >= _COMPILE_UNITS and not processes.is_distributed
     return "compiled" if suits_compiling and is_long_on_one_gpu and can_compile() else "graph"

@@ -1,12 +1,12 @@
 """Carrying out a run whose settings are resolved, in each of its processes."""
 
-import math
 import shlex
 from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
+import numpy as np
 import torch
 
 from dco_cli.data.dataset import DataSet
@@ -35,13 +35,10 @@ from dco_cli.training.memory import require_step_memory
 from dco_cli.training.samples import Samples
 from dco_cli.training.skill import skill_of
 from dco_cli.training.statistics import fit_statistics
+from dco_cli.training.validation import most_validation_windows
 
-# Validation, twenty times over, must not eat a short budget. So its windows are thinned to the least of these.
-_VALIDATION_POINTS = 300_000
-_VALIDATION_WINDOWS_PER_MINUTE = 16
-_STEPS_PER_VALIDATION_WINDOW = 10
-_LEAST_VALIDATION_WINDOWS = 32
-_FIT_PASSES_PER_SAMPLE, _LEAST_FIT_PASSES, _MOST_FIT_PASSES = 0.15, 200, 20_000
+_FIT_PASSES_PER_SAMPLE, _MOST_FIT_PASSES = 0.15, 20_000
+_LEAST_FIT_POINTS, _LEAST_FIT_PASSES = 400_000, (16, 200)  # the passes of so many points, within these ends
 
 
 class DivergedError(DcoError):
@@ -108,19 +105,20 @@ class TrainingJob:
 
     def _samples(self) -> tuple[Samples, Samples]:
         """Those of the training and of the validation period."""
-        manifest, budget = self.manifest, self.manifest.config.training
+        manifest, spec = self.manifest, self.manifest.spec
         data = _reopened(self.data, manifest.data)
         truth = _reopened(self.truth, manifest.truth) if self.truth and manifest.truth else None
-        affordable = min(
-            _VALIDATION_POINTS / (truth or data).grid.size,
-            _VALIDATION_WINDOWS_PER_MINUTE * (budget.minutes or math.inf),
-            (budget.steps or math.inf) / _STEPS_PER_VALIDATION_WINDOW,
+        main_targets = spec.task.main_targets if spec.task.rollout else None
+        of_period = partial(
+            Samples,
+            data,
+            truth,
+            leads=spec.task.leads,
+            imfs=spec.imfs,
+            main_targets=main_targets,
+            imf_channels=spec.imf_channels,
         )
-        most_windows = max(_LEAST_VALIDATION_WINDOWS, int(affordable))
-        task, imfs = manifest.spec.task, manifest.spec.imfs
-        main_targets = task.main_targets if task.rollout else None
-        training = Samples(data, truth, "train", task.leads, imfs, main_targets=main_targets)
-        return training, Samples(data, truth, "val", task.leads, imfs, most_windows, main_targets)
+        return of_period("train"), of_period("val", most=most_validation_windows(manifest))
 
     def _resume(self, state: TrainingState) -> None:
         if (self.folder / CHECKPOINT).exists():
@@ -193,7 +191,8 @@ def _passes_for_each_fit(state: TrainingState, run: RunManifest) -> int:
     """How many forward passes the work after training may take: about as long as a twentieth of the training did."""
     trained = state.history.step * run.config.training.batch_size
     both_flips = 2 if run.spec.averages_flips and not run.spec.is_ensemble else 1
-    return min(_MOST_FIT_PASSES, max(_LEAST_FIT_PASSES, int(_FIT_PASSES_PER_SAMPLE * trained / both_flips)))
+    least = int(np.clip(_LEAST_FIT_POINTS / run.data.grid.size, *_LEAST_FIT_PASSES))
+    return min(_MOST_FIT_PASSES, max(least, int(_FIT_PASSES_PER_SAMPLE * trained / both_flips)))
 
 
 def _fit_on_validation(state: TrainingState, training: Samples, validation: Samples, passes: int) -> None:

@@ -18,10 +18,8 @@ from dco_cli.training.history import Entry, History
 from dco_cli.training.loader import batches
 from dco_cli.training.samples import Samples
 from dco_cli.training.step import TrainingStep
-from dco_cli.training.validation import Validator
+from dco_cli.training.validation import Validator, validation_count
 
-VALIDATIONS = 20
-_ROLLOUT_VALIDATIONS = 8  # as each takes several times as long
 _MOST_VALIDATION_SHARE = 0.1  # of a budget in minutes
 _CHECKPOINTS = 10
 _CHECKPOINT_EVERY_S = 240
@@ -64,7 +62,7 @@ class TrainingLoop:
         # It stays on the device, so that adding to it never makes a GPU wait.
         self._loss_sum = torch.tensor(self._history.loss_sum, dtype=torch.float64, device=processes.device)
         self._is_ensemble = run.spec.is_ensemble
-        self._validations = _ROLLOUT_VALIDATIONS if run.spec.task.rollout else VALIDATIONS
+        self._validations = validation_count(run, len(validation))
         self._status = ""
         # The run's clock, which stands still during checkpoints.
         self._clock_start = time.monotonic() - self._history.seconds

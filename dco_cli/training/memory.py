@@ -13,6 +13,7 @@ from dco_cli.models.query_points import QueryPoints
 from dco_cli.models.rollout import rollout
 from dco_cli.seeding import seeded
 from dco_cli.storage.disk import format_bytes
+from dco_cli.training.objective import MOST_QUERIES
 from dco_cli.training.samples import Samples
 
 _COPIES = 3  # of each weight, held all through a step: its EMA, the best of those, and at least one moment
@@ -44,7 +45,7 @@ def _kept_bytes(model: Forecaster, samples: Samples, count: int) -> int:
             total += storage.nbytes()
 
     batch = samples.batch(samples.windows[[0] * count], model.device)
-    points = QueryPoints.of(model.queries(*model.task.grid.points()))
+    points = QueryPoints.of(model.queries(*(degrees[:MOST_QUERIES] for degrees in model.task.grid.points())))
     with seeded(0), torch.autograd.graph.saved_tensors_hooks(tally, lambda _: torch.empty(0)):
         next(rollout(model, batch, points, flip=model.north_south_flip if model.spec.averages_flips else None))
     return total

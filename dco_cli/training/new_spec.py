@@ -52,6 +52,7 @@ def resolve_spec(
         output=config.output,
         averages_flips=config.mirror,
         imfs=0 if config.scattering else config.imfs,
+        imf_channels=data.imf_channels(config.imfs_of),
         sifts=SIFTS,
     )
 

@@ -13,6 +13,7 @@ from dco_cli.models.rollout import rollout
 from dco_cli.training.losses import fair_crps, spectral_crps, target_weights, weighted_mse, without_missing
 
 _FINE_QUERIES = 2  # of a finer truth, in each step, for each of the grid's points
+MOST_QUERIES = 2**17  # on any grid: more would take memory, and teach little more
 
 
 class Learned(NamedTuple):
@@ -37,21 +38,24 @@ class Objective(nn.Module):
         self.is_probabilistic = torch.zeros((), device=model.device)
         self._target_weights = target_weights(model.task).to(model.device)
         self._queries = model.queries(*truth_grid.points())
-        self._state_points = QueryPoints.of(model.state_queries(*model.task.grid.points()))
+        on_grid = model.state_queries(*model.task.grid.points()) if model.downscaling else self._queries
+        self._state_points = QueryPoints.of(on_grid)
 
     def forward(self, batch: Batch, flip: Tensor | None) -> Learned:
-        """The batch has one member and one lead. Of a much finer truth, each step takes some points at random."""
+        """The batch has one member and one lead. Of very many points, each step takes some at random."""
         assert batch.targets is not None
         model, queries, targets = self.model, self._queries, batch.targets
         most_points = _FINE_QUERIES * model.task.grid.size
-        if len(targets.weights) > most_points:
+        if model.downscaling or not model.task.rollout:  # a rollout needs its whole state in any case
+            most_points = min(most_points, MOST_QUERIES)
+        if is_sampled := len(targets.weights) > most_points:
             chosen = torch.randint(len(targets.weights), (most_points,), device=model.device)
             queries, targets = queries.take(chosen), targets.at(chosen)
-        points = QueryPoints.of(queries) if model.downscaling else self._state_points
+        points = QueryPoints.of(queries) if model.downscaling or is_sampled else self._state_points
         state_points = self._state_points if model.task.rollout else None
         noise = self._noise(len(batch.valid_time_s))
         (outcome,) = rollout(model, batch, points, state_points=state_points, flip=flip, noise=lambda _: noise)
-        at_points, state = outcome.prediction
+        at_points, state, _ = outcome.prediction
         assert at_points is not None
 
         scale, count = model.normalisation.output_scale(batch.lead_s[:, 0]), targets.values.shape[2]

@@ -5,6 +5,7 @@ from datetime import timedelta
 from typing import NamedTuple
 
 import numpy as np
+import psutil
 import torch
 from torch import Tensor
 
@@ -12,13 +13,15 @@ from dco_cli.data.dataset import DataSet
 from dco_cli.data.splits import Split
 from dco_cli.data.truth import TruthSource
 from dco_cli.data.windows import Windows, find_windows, spread
-from dco_cli.emd.cache import open_cache
+from dco_cli.emd.cache import CachedImfs
 from dco_cli.evaluation.sums import area_weights
 from dco_cli.geometry.blocks import block_length, blocks
 from dco_cli.geometry.masks import filled
 from dco_cli.models.batch import Batch, State, Targets
 
 _GPU_SHARE = 0.6  # of a GPU's free memory; the rest is for the model
+_KEPT_BYTES = 500e6  # past which the system's page cache serves as well
+_COMPRESSED_SHARE = 0.4  # of the memory, for a data set that is slow to read at random
 
 
 class _Tensors(NamedTuple):
@@ -30,8 +33,25 @@ class _Tensors(NamedTuple):
     state_targets: Tensor  # on the data's grid, or none of them
 
 
+class _Fields:
+    """Some channels of a data set, over a span of its times. A small span is kept in memory."""
+
+    def __init__(self, data: DataSet, names: list[str], span: slice) -> None:
+        self._data, self._names, self._span = data, names, span
+        most_bytes = _COMPRESSED_SHARE * psutil.virtual_memory().total if data.is_compressed else _KEPT_BYTES
+        is_small = 4 * (span.stop - span.start) * len(names) * data.grid.size <= most_bytes
+        self._kept = data.read(names, span) if is_small else None
+
+    def read(self, positions: np.ndarray) -> np.ndarray:
+        """(*positions.shape, channel, row, column)"""
+        if self._kept is not None and ((self._span.start <= positions) & (positions < self._span.stop)).all():
+            return self._kept[positions - self._span.start]
+        values = self._data.read(self._names, positions.ravel())
+        return values.reshape(*positions.shape, *values.shape[1:])
+
+
 class Samples:
-    """One period's windows, read from the feature cache as they are needed, so they need not fit in memory."""
+    """One period's windows, read as they are needed, so they need not fit in memory."""
 
     def __init__(
         self,
@@ -42,11 +62,12 @@ class Samples:
         imfs: int,
         most: int | None = None,
         main_targets: list[str] | None = None,
+        imf_channels: list[str] | None = None,
     ) -> None:
         """The targets come from `truth`, or else from `data` itself. `most` thins the windows of all leads together.
 
         `main_targets` are for a run that learns from rollouts. A truth gives those alone, and a batch then has all
-        targets on the data's own grid too.
+        targets on the data's own grid too. `imf_channels` are by default all the inputs.
         """
         self.data, self.truth, self.split = data, truth or data, split
         self.truth_targets = (truth and main_targets) or data.manifest.targets
@@ -62,12 +83,15 @@ class Samples:
         backwards = Windows.concatenate(find_windows(data.times, -step, -lead, period) for lead in leads)
         self.reversed_windows = backwards[np.isin(data.times[backwards.targets], self.truth.times)]
 
-        self._input_count, self._imf_count = len(data.manifest.changing_inputs), imfs
+        self._input_count = len(data.manifest.changing_inputs)
         self._target_columns = data.manifest.columns(data.manifest.targets)
-        self._truth_columns = self.truth.manifest.columns(self.truth_targets)
         self._truth_positions = np.searchsorted(self.truth.times, data.times)
-        self._states, self._imfs = open_cache(data, imfs)
-        self._truth_states = open_cache(truth, 0)[0] if truth else self._states
+        self._imfs = CachedImfs(data, imfs, imf_channels or data.manifest.changing_inputs) if imfs else None
+        self._states = _Fields(data, data.manifest.changing_names, period)
+        self._truth_states = None
+        if truth:
+            first, last = np.searchsorted(truth.times, data.times[period][[0, -1]]).tolist()
+            self._truth_states = _Fields(truth, self.truth_targets, slice(first, min(last + 1, len(truth.times))))
         grids = self.truth.grid, data.grid
         self._weights = [torch.tensor(area_weights(grid), dtype=torch.float32) for grid in grids]
         self._on_gpu: _Tensors | None = None
@@ -92,12 +116,14 @@ class Samples:
 
     def true_targets(self, positions: np.ndarray) -> np.ndarray:
         """The `truth_targets`, on the truth's grid, with NaN where they are missing."""
-        return self._truth_states.read(self._truth_positions[positions])[..., self._truth_columns, :, :]
+        if self._truth_states is None:
+            return self.state_targets(positions)
+        return self._truth_states.read(self._truth_positions[positions])
 
     def _read(self, input_positions: np.ndarray, target_positions: np.ndarray) -> _Tensors:
         fields = self.states(input_positions)[..., : self._input_count, :, :]
-        if self._imf_count:  # the cache may hold more
-            imfs = self._imfs.read(input_positions)[..., : self._imf_count, :, :]
+        if self._imfs:
+            imfs = self._imfs.read(input_positions)
         else:
             imfs = np.empty((*fields.shape[:-2], 0, *fields.shape[-2:]), np.float16)
         coarse = np.empty((len(target_positions), 0, *self.data.grid.shape), np.float32)

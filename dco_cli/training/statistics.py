@@ -28,6 +28,7 @@ _MOST_PAIRS = 1024
 _MOST_SEASON_TIMES = 4096
 _LEAST_SEASON_SHARE = 0.01  # of a field's standard deviation, for the scales of its climatology and its anomaly
 _FOLDS = 8
+_MOST_FOLD_VALUES = 30_000_000  # of all folds' cycles, so that a huge grid gets fewer
 _WORKING_COPIES = 8  # of a block of fields, that the sums here take
 
 
@@ -135,7 +136,8 @@ def _typical_sizes(samples: Samples, positions: np.ndarray, scale: Tensor) -> Te
 def _fit_diurnal_cycle(feature: DiurnalCycle, samples: Samples, window_length: timedelta) -> None:
     """Fit it to the whole period, and for each fold of time without the pairs that the fold's windows could touch."""
     pairs = _pairs(samples.data)
-    folds = np.array_split(samples.time_s[pairs[:, 0]], min(_FOLDS, len(pairs)))
+    fold_count = int(np.clip(_MOST_FOLD_VALUES // feature.coefficients.numel(), 2, _FOLDS))
+    folds = np.array_split(samples.time_s[pairs[:, 0]], min(fold_count, len(pairs)))
     fold_starts_s = np.array([fold[0] for fold in folds[1:]])
     left_out_from_s = np.r_[-np.inf, fold_starts_s] - window_length.total_seconds()
     left_out_until_s = np.r_[fold_starts_s, np.inf] + window_length.total_seconds()

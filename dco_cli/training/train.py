@@ -200,7 +200,7 @@ def new_manifest(
         TruthSource.of(truth).require_fit(data, Windows.concatenate(training + validation), to_learn=True)
 
     truth_manifest = truth.manifest if truth else None
-    config = resolve_config(options, data, len(training[0]), truth is not None, processes, goal)
+    config = resolve_config(options, data, len(training[0]), truth is not None, processes, goal, parent is not None)
     weather = training_weather(data)
     stations = station_spec(reports, goal.main_targets) if reports else None
     spec = resolve_spec(config, seen.manifest, truth_manifest, goal, weather.ranges, stations)

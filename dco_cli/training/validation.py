@@ -1,5 +1,6 @@
 """A model's scores on the validation period, beside those of persistence."""
 
+import math
 from datetime import timedelta
 from functools import cached_property
 
@@ -13,7 +14,7 @@ from dco_cli.geometry.regrid import regrid
 from dco_cli.models.forecaster import Forecaster
 from dco_cli.models.noise import Members
 from dco_cli.models.prediction import ONE_MEMBER, Predictor
-from dco_cli.storage.manifests import Validation
+from dco_cli.storage.manifests import RunManifest, Validation
 from dco_cli.training.held_out import HeldOut
 from dco_cli.training.samples import Samples
 
@@ -21,6 +22,36 @@ _ENSEMBLE = Members(seed=0, numbers=range(2))
 _ROLLOUT_PASSES_PER_WINDOW = 3
 _RUNAWAY_LOSS = 100  # a young model's long rollout may overflow, which is no sign that its training has
 _WORKING_COPIES = 8  # of a block of forecasts, that scoring it takes
+
+# Validation must not eat a short budget. So its windows are thinned to the least of these, though not below a few.
+_POINTS, _WINDOWS_PER_MINUTE, _STEPS_PER_WINDOW = 300_000, 16, 10
+_LEAST_POINTS, _LEAST_WINDOWS = 2**19, (2, 32)  # the windows of so many points, within these ends
+_VALIDATIONS, _ROLLOUT_VALIDATIONS = 20, 8
+_PASSES_PER_SAMPLE = 0.3  # a sample takes as long as three passes, so this is a tenth of the training
+_FREE_POINTS = 150_000  # that take too little time to count
+
+
+def most_validation_windows(run: RunManifest) -> int:
+    """How many of the period's windows to validate on."""
+    budget, points = run.config.training, (run.truth or run.data).grid.size
+    affordable = min(
+        _POINTS / points,
+        _WINDOWS_PER_MINUTE * (budget.minutes or math.inf),
+        (budget.steps or math.inf) / _STEPS_PER_WINDOW,
+    )
+    return int(max(np.clip(_LEAST_POINTS / points, *_LEAST_WINDOWS), affordable))
+
+
+def validation_count(run: RunManifest, windows: int) -> int:
+    """How often to validate on so many windows. Under a budget in minutes, the loop leaves out what is too slow."""
+    budget, spec = run.config.training, run.spec
+    usual = _ROLLOUT_VALIDATIONS if spec.task.rollout else _VALIDATIONS
+    if not budget.steps:
+        return usual
+    passes = windows * (2 if spec.averages_flips or spec.is_ensemble else 1)
+    passes *= 1 + _ROLLOUT_PASSES_PER_WINDOW if spec.task.rollout else 1
+    affordable = max(_PASSES_PER_SAMPLE * budget.steps * budget.batch_size, _FREE_POINTS / spec.task.grid.size)
+    return int(np.clip(affordable / passes, 1, usual))
 
 
 class Validator:

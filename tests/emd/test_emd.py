@@ -7,10 +7,10 @@ from PyEMD import EMD
 
 import dco_cli
 from dco_cli import DcoError
+from dco_cli.compiling import compiled
 from dco_cli.data.dataset import DataSet
 from dco_cli.emd import cache
 from dco_cli.emd.decompose import decompose, state_imfs
-from dco_cli.emd.sift import compiled
 from dco_cli.storage.manifests import RunManifest
 from tests.weather import weather
 
@@ -90,7 +90,6 @@ def test_the_cache_holds_every_time_in_order_whatever_the_blocks(monkeypatch):
     # The data set's own chunks count, not the present setting.
     monkeypatch.setattr("dco_cli.geometry.blocks.BLOCK_BYTES", 1e6)
     folder, states = dco_cli.features(data.path), data.read(["t850", "z500"])
-    np.testing.assert_array_equal(np.load(folder / "states.npy"), states)
     imfs = state_imfs(states[:, :1], [data.manifest.moments["t850"]], 2)
     np.testing.assert_array_equal(np.load(folder / "imfs.npy"), imfs)
 
@@ -111,6 +110,14 @@ def test_features_are_made_once_and_training_takes_their_count():
     assert dco_cli.features(imfs=3) == path
     assert '"imfs": 3' in (dco_cli.train(steps=1) / "manifest.json").read_text()
     assert (path / "imfs.npy").stat().st_mtime_ns == made
+
+
+def test_by_default_only_the_targets_get_imfs_and_any_cache_that_holds_them_serves():
+    data = DataSet(dco_cli.prepare(weather(), scale="native", inputs="z500,t850", targets="t850"))
+    expected = state_imfs(data.read(["t850"]), [data.manifest.moments["t850"]], 2)
+    np.testing.assert_array_equal(np.load(dco_cli.features() / "imfs.npy"), expected)
+    dco_cli.features(imfs=3, of="inputs")
+    np.testing.assert_array_equal(cache.CachedImfs(data, 2, ["t850"]).read(np.array([[4, 1]])), expected[None, [4, 1]])
 
 
 def test_a_cut_cache_is_named():
@@ -134,4 +141,4 @@ def test_later_runs_take_the_count_last_asked_for_and_not_another_runs():
 
 
 def test_a_kernel_with_nowhere_to_be_cached_still_runs():
-    assert compiled(eval(compile("lambda x: x + 1", "/no/such/file.py", "eval")))(1) == 2
+    assert compiled()(eval(compile("lambda x: x + 1", "/no/such/file.py", "eval")))(1) == 2

@@ -12,6 +12,7 @@ import dco_cli
 from dco_cli import DcoError
 from dco_cli.data.dataset import DataSet
 from dco_cli.emd import cache
+from dco_cli.emd.decompose import state_imfs
 from dco_cli.storage.staging import staged
 from dco_cli.storage.workspace import Workspace
 from dco_cli.training import loop
@@ -53,6 +54,11 @@ def test_a_name_that_another_command_has_claimed_is_passed_over():
         assert dco_cli.prepare(weather(), scale="native").name == "native-2"
 
 
+def assert_features_are_of(data):
+    expected = state_imfs(data.read(["z500", "t850"]), [data.manifest.moments[name] for name in ("z500", "t850")], 2)
+    np.testing.assert_array_equal(np.load(dco_cli.features() / "imfs.npy"), expected)
+
+
 def test_two_forecasts_cannot_write_one_file(run):
     with staged(Path("out.nc")) as aside:
         aside.write_text("first")
@@ -87,7 +93,7 @@ def test_features_of_data_that_is_rebuilt_meanwhile_are_not_kept(monkeypatch, ow
     with pytest.raises(DcoError, match="rebuilt or removed while"):
         dco_cli.features()
     assert not list(path.rglob("*.npy"))
-    np.testing.assert_array_equal(np.load(dco_cli.features() / "states.npy"), DataSet(path).read(["z500", "t850"]))
+    assert_features_are_of(DataSet(path))
 
 
 def test_features_copied_from_other_data_are_made_again():
@@ -95,7 +101,7 @@ def test_features_copied_from_other_data_are_made_again():
     shutil.copytree(dco_cli.features(), "kept")
     path = prepare(60, "2021-07-01")
     shutil.copytree("kept", path / "features/2-imfs-fast")
-    np.testing.assert_array_equal(np.load(dco_cli.features() / "states.npy"), DataSet(path).read(["z500", "t850"]))
+    assert_features_are_of(DataSet(path))
 
 
 def test_work_in_a_newer_format_asks_for_an_upgrade_and_hides_no_other(dco, home):

@@ -4,8 +4,9 @@ import torch
 
 from dco_cli.geometry.grid import Grid
 from dco_cli.models.halo import Halo
-from dco_cli.models.operators.blocks import Dropout, SphereNetwork, default_blocks
+from dco_cli.models.operators.blocks import Dropout, default_blocks
 from dco_cli.models.operators.coupling import Sharpening, couple_near
+from dco_cli.models.operators.network import Design, SphereNetwork
 from dco_cli.models.queries import Queries, slot_table
 from tests.weather import GLOBE, REGION
 
@@ -17,12 +18,29 @@ def test_the_halos_gradient_is_that_of_finite_differences(grid):
 
 
 @torch.no_grad()
-def test_the_date_line_is_no_edge_even_for_flows_of_many_cells():
+@pytest.mark.parametrize("patches", [[], [2]])
+def test_the_date_line_is_no_edge_even_for_flows_of_many_cells(patches):
     torch.manual_seed(0)
-    sizes = {"width": 16, "dropout": Dropout(0, 1), "coarse_factor": 4, "flows": 4, "subdivision": 1}
-    network, maps = SphereNetwork(GLOBE, 3, 2, default_blocks(3), **sizes), torch.randn(2, 3, *GLOBE.shape)
+    design = Design(default_blocks(3), 16, Dropout(0, 1), 4, 4, True, patches, fine_blocks=["advection"])
+    network, maps = SphereNetwork(GLOBE, 3, 2, design, subdivision=1), torch.randn(2, 3, *GLOBE.shape)
     next(branch for branch in network.branches if hasattr(branch, "flows")).flows.bias.fill_(5.3)
-    torch.testing.assert_close(network(maps.roll(4, 3)), network(maps).roll(4, 3))
+    torch.testing.assert_close(network(maps.roll(8, 3)), network(maps).roll(8, 3))
+
+
+@pytest.mark.parametrize(
+    "grid", [Grid.of(np.linspace(-90, 90, 73), np.arange(0, 360, 2.4)), Grid.of(range(30), range(71))]
+)
+def test_a_latent_grid_reaches_further_on_a_grid_that_its_patches_do_not_divide(grid):
+    def reach(patches):
+        design = Design(["wide"] * 3, 16, Dropout(0, 1), 4, 4, False, patches, fine_blocks=["wide"])
+        maps = torch.randn(1, 2, *grid.shape, requires_grad=True)
+        output = SphereNetwork(grid, 2, 1, design, subdivision=1)(maps)
+        assert output.shape[2:] == grid.shape
+        output[0, 0, 15, 35].backward()
+        return int(maps.grad[0, 0, 15].count_nonzero())
+
+    # Three 3x3 convolutions see 7 cells. On patches of 4 they see 7 of those, and one more for the fine block.
+    assert (reach([]), reach([4])) == (7, 32)
 
 
 @pytest.mark.parametrize("grid", [GLOBE, REGION])

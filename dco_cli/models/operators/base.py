@@ -1,7 +1,7 @@
 """What every operator is: input features to a latent, once, and then that latent and query points to values."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar, Literal, Self
 
@@ -136,6 +136,13 @@ class Operator(nn.Module, ABC):
     @abstractmethod
     def decode(self, latent: Latent, queries: Queries) -> Tensor:
         """The values at the queries: (sample, output, query), of about unit size."""
+
+    def joined(self, latents: Sequence[Latent]) -> Latent | None:
+        """One latent with the samples of all these in turn, so that a rollout's leads can be decoded together.
+
+        With None, they are decoded one by one.
+        """
+        return None
 
     @classmethod
     def defaults(cls, chosen: Mapping[str, Any], situation: Situation) -> dict[str, Any]:

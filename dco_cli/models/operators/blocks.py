@@ -1,9 +1,8 @@
-"""The residual convolutional network behind DCO's anchored slots, and the blocks that it is a list of.
+"""The blocks that the network behind DCO's anchored slots is a list of.
 
 Maps here are (sample, row, column, channel). A released block keeps its arithmetic: a change is a new block.
 """
 
-from collections.abc import Callable, Sequence
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -16,7 +15,7 @@ from dco_cli.models.halo import Halo
 
 BlockName = Literal["latitude", "wide", "coarse", "advection"]
 
-_QUIET_START = 0.1  # on the first weights of the head and of the flows, so that a new network is near persistence
+QUIET_START = 0.1  # on the first weights of the head and of the flows, so that a new network is near persistence
 _LEAST_COS_LAT = 0.25  # nearer the poles, a flow crosses no more columns than it does there
 
 
@@ -59,7 +58,7 @@ class _Convolution(nn.Linear):
         return functional.conv2d(padded, kernel, self.bias).permute(0, 2, 3, 1)
 
 
-class _ConvolutionBlock(nn.Module):
+class ConvolutionBlock(nn.Module):
     """Either two convolutions, for reach, or one that is twice as wide, for what happens on the spot."""
 
     def __init__(self, halo: Halo, width: int, dropout: Dropout, is_wide: bool) -> None:
@@ -97,12 +96,13 @@ class _LatitudeScaling(nn.Module):
         return torch.addcmul(shift + from_zonal_mean, maps, 1 + gain)
 
 
-def _latitude_block(grid: Grid, halo: Halo, width: int, dropout: Dropout) -> nn.Module:
-    convolutions = _ConvolutionBlock(halo, width, dropout, is_wide=False)
+def latitude_block(grid: Grid, halo: Halo, width: int, dropout: Dropout) -> nn.Module:
+    """A scaling of each row, and then two convolutions."""
+    convolutions = ConvolutionBlock(halo, width, dropout, is_wide=False)
     return nn.Sequential(_LatitudeScaling(grid, width), convolutions)
 
 
-class _CoarseBlock(nn.Module):
+class CoarseBlock(nn.Module):
     """Two convolutional blocks on a coarser grid, for the waves that cross many cells in one lead."""
 
     # Linear interpolation from the coarser grid: (row, coarser row) and (column, coarser column).
@@ -118,7 +118,7 @@ class _CoarseBlock(nn.Module):
         halo = Halo(grid, 1, (rows.shape[1], columns.shape[1]))
         self.down = nn.Linear(width, width)
         self.up = nn.Linear(width, width)
-        self.blocks = nn.ModuleList(_ConvolutionBlock(halo, width, dropout, is_wide=False) for _ in range(2))
+        self.blocks = nn.ModuleList(ConvolutionBlock(halo, width, dropout, is_wide=False) for _ in range(2))
 
     def forward(self, maps: Tensor) -> Tensor:
         rows, columns, samples = self.row_weights, self.column_weights, len(maps)
@@ -141,7 +141,7 @@ def _upsampling(size: int, factor: int, wraps: bool) -> Tensor:
     return torch.tensor(np.array(weights).T, dtype=torch.float32)
 
 
-class _AdvectionBlock(nn.Module):
+class AdvectionBlock(nn.Module):
     """A semi-Lagrangian step: half of the channels are fetched from upstream, along flows that it predicts."""
 
     cells: Tensor  # (row, column, 2): each cell's own column and row
@@ -153,7 +153,7 @@ class _AdvectionBlock(nn.Module):
         self.carried = flows * max(1, width // (2 * flows))
         self.flows = nn.Linear(width, 2 * flows)
         self.mix = nn.Linear(self.carried, width)
-        self.flows.weight.data *= _QUIET_START
+        self.flows.weight.data *= QUIET_START
         cells = np.indices(grid.shape)[::-1].transpose(1, 2, 0)
         cos_lat = np.cos(np.deg2rad(grid.lat)).clip(_LEAST_COS_LAT)
         speeds = np.stack([1 / cos_lat, np.ones(grid.shape[0])], 1)[:, None]
@@ -176,46 +176,3 @@ class _AdvectionBlock(nn.Module):
         upstream = upstream.nan_to_num(0, 0, 0)
         fetched = functional.grid_sample(carried, upstream, padding_mode="border", align_corners=True)
         return self.mix(fetched.reshape(samples, -1, rows, columns).permute(0, 2, 3, 1))
-
-
-class SphereNetwork(nn.Module):
-    """A linear stem, blocks that each add to their input, and a linear head.
-
-    It takes (sample, input, row, column) to (sample, output, row, column), with `subdivision` times the rows and the
-    columns. `AnchoredConfig` explains the arguments.
-    """
-
-    def __init__(
-        self,
-        grid: Grid,
-        inputs: int,
-        outputs: int,
-        blocks: Sequence[BlockName],
-        *,
-        width: int,
-        dropout: Dropout,
-        coarse_factor: int,
-        flows: int,
-        subdivision: int,
-    ) -> None:
-        super().__init__()
-        self.subdivision = subdivision
-        self.stem = nn.Linear(inputs, width)
-        self.head = nn.Linear(width, subdivision**2 * outputs)
-        self.head.weight.data *= _QUIET_START
-        halo = Halo(grid, 1)
-        makers: dict[BlockName, Callable[[], nn.Module]] = {
-            "latitude": lambda: _latitude_block(grid, halo, width, dropout),
-            "wide": lambda: _ConvolutionBlock(halo, width, dropout, is_wide=True),
-            "coarse": lambda: _CoarseBlock(grid, width, dropout, coarse_factor),
-            "advection": lambda: _AdvectionBlock(grid, halo, width, flows),
-        }
-        self.branches = nn.ModuleList(makers[name]() for name in blocks)
-
-    def forward(self, maps: Tensor) -> Tensor:
-        hidden = self.stem(maps.flatten(2).transpose(1, 2)).unflatten(1, maps.shape[2:])
-        for branch in self.branches:
-            hidden = hidden + branch(hidden)
-        # Each cell's outputs are laid out as its own rows and columns of the finer map.
-        cells = self.head(hidden).unflatten(3, (self.subdivision, self.subdivision, -1))
-        return cells.transpose(2, 3).flatten(3, 4).flatten(1, 2).permute(0, 3, 1, 2)

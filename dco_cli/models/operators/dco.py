@@ -4,9 +4,10 @@ Its equation 2 gives each query a weighted sum of the values in some *slots*. Th
 key against an encoding of the query, psi(y). Keys and values both come from the input states.
 """
 
-from collections.abc import Mapping
+import math
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 import torch
 from pydantic import Field
@@ -30,13 +31,13 @@ from dco_cli.models.operators.base import (
     SlotCount,
     Width,
 )
-from dco_cli.models.operators.blocks import BlockName, Dropout, SphereNetwork, default_blocks
+from dco_cli.models.operators.blocks import BlockName, Dropout, default_blocks
 from dco_cli.models.operators.coupling import Sharpening, couple_all, couple_near
 from dco_cli.models.operators.layers import FLAT_PREFERENCES, FlatNetwork, query_mlp
 from dco_cli.models.operators.location import LocationFeatures
+from dco_cli.models.operators.network import LEAST_FINE_WIDTH, Design, SphereNetwork
 from dco_cli.models.queries import Queries, slot_table
 
-_MOST_DROPOUT = 0.25  # with weeks of data
 _ANCHORED_PSI_WIDTH = 32  # psi only chooses among a few nearby slots, so it can be small
 _FIXED_KEY_STD = 0.3
 
@@ -63,7 +64,10 @@ class GlobalConfig(_DCOConfig):
 
 
 class AnchoredConfig(_DCOConfig):
-    """The default form: a convolutional network gives slots at every grid point, and a query weighs the nearest."""
+    """The default form: a convolutional network gives slots at every grid point, and a query weighs the nearest.
+
+    `training/sizing.py` chooses a new run's width, depth, patches, layer normalisation and dropout.
+    """
 
     slots: Literal["anchored"]
     width: Width = 64
@@ -71,10 +75,16 @@ class AnchoredConfig(_DCOConfig):
     blocks: list[BlockName] = Field([], max_length=256)  # by default, those of `default_blocks(depth)`
     coarse_factor: int = Field(4, ge=2, le=64)  # the "coarse" block has a point for so many rows and columns
     flows: int = Field(4, ge=1, le=64)  # along which the "advection" block carries channels
+    layer_norm: bool = False  # before each block
+    # The blocks work on a latent grid, which is coarser by each of these factors in turn.
+    patches: list[Annotated[int, Field(ge=2, le=8)]] = Field([], max_length=4)
+    fine_blocks: list[BlockName] = Field(
+        ["advection", "wide"], max_length=16
+    )  # on each grid that is finer than the latent one
     key_width: KeyWidth = 4
     slot_count: SlotCount = 1  # at each anchor
     subdivision: int = Field(1, ge=1, le=8)  # rows and columns of anchors in each cell
-    dropout: float = Field(ge=0, lt=1)  # its default follows the amount of data: see `DCO.defaults`
+    dropout: float = Field(0, ge=0, lt=1)
 
     def with_blocks(self) -> Self:
         """The config with both `blocks` and `depth`, of which the user needs to give one at most."""
@@ -82,7 +92,8 @@ class AnchoredConfig(_DCOConfig):
         depth = max(1, sum(block in ("latitude", "wide") for block in blocks))
         if "depth" in self.model_fields_set and depth != self.depth:
             raise DcoError(f"The config has depth = {self.depth}, and {depth} convolutional blocks. Leave depth out.")
-        if "advection" in blocks and self.flows > self.width:
+        has_flows = "advection" in blocks or (self.patches and "advection" in self.fine_blocks)
+        if has_flows and self.flows > (min(self.width, LEAST_FINE_WIDTH) if self.patches else self.width):
             raise DcoError(
                 f"The config has flows = {self.flows}, and width = {self.width} is too few channels for them."
             )
@@ -107,7 +118,7 @@ class DCO(Operator):
             return {"slots": slots, "shared_values": not situation.predicts_change}
         # A softmax stays within its values, so detail that is finer than the grid needs several at each anchor.
         denser = {"slot_count": 2, "subdivision": 2} if situation.has_truth else {}
-        return {"slots": slots, "dropout": round(_MOST_DROPOUT * situation.scarcity, 3), **denser}
+        return {"slots": slots, **denser}
 
     @classmethod
     def parse_config(cls, settings: Mapping[str, Any]) -> GlobalConfig | AnchoredConfig:
@@ -149,17 +160,19 @@ class DCO(Operator):
         maps, faint_maps = groups * self.sizes.maps, groups * self.sizes.faint_maps
         if isinstance(config, GlobalConfig):
             return FlatNetwork(maps * grid.size, config.width, outputs, config.depth, faint_maps * grid.size)
-        return SphereNetwork(
-            grid,
-            maps,
-            outputs,
-            config.blocks,
+        if min(grid.shape) < 2 * math.prod(config.patches):
+            raise DcoError(f"The config has patches = {config.patches}, which leave too little of the grid ({grid}).")
+        design = Design(
+            blocks=config.blocks,
             width=config.width,
             dropout=Dropout(config.dropout, self.sizes.members),
             coarse_factor=config.coarse_factor,
             flows=config.flows,
-            subdivision=config.subdivision,
+            is_normalised=config.layer_norm,
+            patches=config.patches,
+            fine_blocks=config.fine_blocks,
         )
+        return SphereNetwork(grid, maps, outputs, design, config.subdivision)
 
     def named_axes(self) -> dict[str, NamedAxis]:
         if not self.is_anchored:
@@ -191,6 +204,9 @@ class DCO(Operator):
             current, previous = features
             return self.networks[0](current), self.networks[1](previous)
         return self.networks[0](features[0]).split([self.key_count, self.value_count], 1)
+
+    def joined(self, latents: Sequence[Latent]) -> Latent:
+        return tuple(torch.cat(parts, -2 if self.is_anchored else 0) for parts in zip(*latents, strict=True))
 
     def decode(self, latent: Latent, queries: Queries) -> Tensor:
         keys, values = latent
