@@ -13,9 +13,9 @@ from dco_cli.storage.disk import unused_path
 from dco_cli.storage.workspace import Location, Workspace
 from dco_cli.training.train import train
 
-STEPS = 250
+STEPS = 400
 _MOST_MINUTES = 1.0  # a slow machine takes fewer steps
-_CONFIG = {"model": {"width": 48}}  # narrow, to take more steps in that time
+_CONFIG = {"model": {"width": 32, "depth": 2}, "training": {"batch_size": 2}}  # as a budget of seconds would get
 
 
 @dataclass(frozen=True)

@@ -74,6 +74,9 @@ def _forecast(files: list[Any], member: str | int | None, rename: Renames | None
         by_name = {name: forecast.initial_times([name]) for name in forecast.channels}
         is_at_points = any(isinstance(grid, Stations) for grid in forecast.grids(list(by_name)))
         has_table = any(len(held) > 1 and min(map(len, held.values())) > 1 for held in by_name.values())
+        # Beside other files, dco's own forecasts are passed over, as `forecast` would pass them over.
+        if forecast.is_partly_own:
+            return None
         if not has_table and not (is_at_points and any(any(held) for held in by_name.values())):
             return None
         rows = [

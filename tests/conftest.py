@@ -21,6 +21,8 @@ os.environ["OMP_NUM_THREADS"] = "1"
 torch.set_num_threads(1)
 
 SMALL = {"model": {"width": 16, "depth": 2}}
+# For runs that must stay calibrated, or stable in a long rollout, on so little weather.
+REGULARISED = {"model": SMALL["model"] | {"dropout": 0.25}, "training": {"learning_rate": 3e-3}}
 
 
 @pytest.fixture(autouse=True)
@@ -81,4 +83,6 @@ def ensemble(tmp_path_factory):
     dco_cli.prepare(
         noisy_weather().interp(latitude=np.arange(-70, 71, 14)), scale="native", name="fine", workdir=folder
     )
-    return dco_cli.train("noisy", rollout="1d", ensemble=True, steps=200, config=SMALL, device="cpu", workdir=folder)
+    return dco_cli.train(
+        "noisy", rollout="1d", ensemble=True, steps=200, config=REGULARISED, device="cpu", workdir=folder
+    )

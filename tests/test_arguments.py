@@ -25,12 +25,12 @@ FUNCTIONS = [name for name in dco_cli.__all__ if name.islower()]
 FIELDS = weather(periods=3)
 
 # Wrong values, each with the parameters for which it is right.
-SWITCHES = "resume overwrite tensorboard drop_nan keep_nan dry_run detail figure"
+SWITCHES = "resume overwrite tensorboard drop_nan keep_nan dry_run detail figure maps spectra"
 WRONG = [
     (object(), ""),
     (b"bytes", ""),
     ([object()], ""),
-    ([7, 8, 9], "area quantiles thresholds"),
+    ([7, 8, 9], "area quantiles thresholds region"),
     (1j, ""),
     (7, "steps minutes seed seeds imfs years member grid ensemble quantiles thresholds"),
     (2.5, "minutes grid quantiles thresholds"),
@@ -38,7 +38,7 @@ WRONG = [
     (print, "review"),
     (slice(1), "time"),
 ]
-NOT_TEXT = f"{SWITCHES} steps minutes seed seeds imfs ensemble review kind split engine overlap"
+NOT_TEXT = f"{SWITCHES} steps minutes seed seeds imfs ensemble review kind split engine overlap of"
 
 
 def parameters(function):
@@ -55,8 +55,6 @@ def test_each_parameter_refuses_each_wrong_value_by_name_before_any_work(functio
     others = {"files": FIELDS} if "files" in parameters(function) else {}
     for name in parameters(function):
         values = [value for value, right_for in WRONG if name not in right_for.split()]
-        if name == "time" and function is dco_cli.plot:
-            values.append(slice(None))
         if name == "ensemble" and function is dco_cli.train:  # a switch there, and a count elsewhere
             values = [7 if value is True else value for value in values]
         if name in NOT_TEXT.split():
@@ -72,8 +70,8 @@ def test_each_parameter_refuses_each_wrong_value_by_name_before_any_work(functio
     [
         (lambda: dco_cli.train(steps="ten"), "`steps` takes a whole number or None, not 'ten'."),
         (lambda: dco_cli.train(device=None), "`device` takes a string, not None."),
-        (lambda: dco_cli.evaluate(3), "`runs` takes a string, a path, a list of such or None, not 3."),
-        (lambda: dco_cli.evaluate(split="dev"), "`split` takes 'train', 'val' or 'test', not 'dev'."),
+        (lambda: dco_cli.evaluate(data=3), "`data` takes a string, a path or None, not 3."),
+        (lambda: dco_cli.evaluate(split="dev"), "`split` takes 'train', 'val', 'test' or None, not 'dev'."),
         (
             lambda: dco_cli.forecast(["a.nc", 42]),
             "`files` takes a string, a path, a Dataset, a DataArray, a list of such or None, not a list with 42 in it.",

@@ -1,6 +1,7 @@
 """What the manual and the help show, run as written, on made-up files of the names that they use."""
 
 import io
+import json
 import re
 import runpy
 import shlex
@@ -222,7 +223,11 @@ def test_the_keys_and_defaults_stated_for_each_operator_are_its_own():
         stated = {row[0].strip("`"): row[column].replace("`", "") for row in rows if row[column] != "-"}
         for name in names(title):
             config = operator_config(name, {"slots": "global"} if "global" in title else {}).model_dump()
-            assert stated == {key: "From depth" if key == "blocks" else str(config[key]).lower() for key in config}
+            defaults = {key: json.dumps(value).strip('"') for key, value in config.items()}
+            if "blocks" in config:
+                sized = ("width", "depth", "dropout", "layer_norm", "patches")
+                defaults |= {"blocks": "From depth"} | dict.fromkeys(sized, "Sized")
+            assert stated == defaults
 
 
 def test_every_key_is_explained():

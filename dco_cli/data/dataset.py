@@ -29,12 +29,13 @@ class DataSet:
 
     def __init__(self, path: Path) -> None:
         self.path = path
+        self._folder = path.absolute()  # a cluster's workers have working folders of their own
         self.name = path.resolve().name
         self.manifest = DataManifest.load(path)
         self.grid = self.manifest.grid
         with self.manifest.staying_at(path), reading(str(path / STORE)):
             self.times = self.to_xarray()["time"].values.astype("datetime64[s]")
-            self._arrays = dict(zarr.open_consolidated(path / STORE, mode="r", zarr_format=2).arrays())
+            self._arrays = dict(zarr.open_consolidated(self._folder / STORE, mode="r", zarr_format=2).arrays())
 
     @classmethod
     def find(cls, name: Location | None = None, workdir: Location | None = None) -> Self:
@@ -84,9 +85,9 @@ class DataSet:
         indexes = np.arange(len(self.times))[positions]
         times = () if is_static else (len(indexes),)
         values = np.empty((*times, len(names), *self.grid.shape), np.float32)
-        with self.manifest.staying_at(self.path), reading(str(self.path / STORE)):
+        with self.manifest.staying_at(self._folder), reading(str(self.path / STORE)):
             for index, name in enumerate(names):
-                folder, array = self.path / STORE / name, self._arrays[name]
+                folder, array = self._folder / STORE / name, self._arrays[name]
                 if is_static:
                     require_whole_chunks(folder, array, indexes)
                     values[index] = array[:]

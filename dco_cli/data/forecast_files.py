@@ -30,12 +30,14 @@ class ForecastFiles:
     Attributes:
         channels: By name, all that any of the files holds.
         fingerprints: Of the data that they were trained on, if they are dco's own.
+        is_partly_own: Whether some of the files are, and some are not.
     """
 
     def __init__(self, series: Series, label: str) -> None:
         """`series` was opened `as_forecasts`."""
         self.label, self.channels, self.origin = label, series.channels, series.origin
         self.fingerprints, self.paths = series.attributes(FORECAST_MARK), series.opened_paths
+        self.is_partly_own = series.has_own_forecasts_among_others
         self.require_readable = series.require_readable
         self._periods = [text for name in SEEN_PERIODS for text in series.attributes(name)]
         self._holders = {name: series.holders(name) for name in series.channels}

@@ -120,6 +120,11 @@ class Series:
         return "; ".join(self.attributes(key)[:3])
 
     @property
+    def has_own_forecasts_among_others(self) -> bool:
+        """Whether some of the files with changing fields are dco's forecasts, and some are not."""
+        return len({FORECAST_MARK in attrs for attrs in self._attrs}) > 1
+
+    @property
     def origin(self) -> str:
         """Where the weather comes from, to label every figure made from it."""
         files = listing(dict.fromkeys(Path(piece.label).name for piece in self._pieces), 3)

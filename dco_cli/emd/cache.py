@@ -125,7 +125,7 @@ def _write(data: DataSet, folder: Path, imfs: int, names: list[str], engine: Eng
     folder.mkdir()
     workers.require_shared([folder])
     writer = _CacheWriter(
-        data=DataSet(data.path.absolute()),  # a cluster's workers have working folders of their own
+        data=data,
         imfs=imfs,
         engine=engine,
         names=names,

@@ -94,7 +94,8 @@ class LocalRegression:
                 change += _convolved(_within(padded, reach), of_stencil, reach)
             seasonal = band.seasonal.unflatten(3, (-1, targets))
             bands.append(change.view_as(seasonal) + torch.einsum("wrcls,lst->wrclt", seasonal, weights[:, -targets:]))
-        return current[:, self._targets] + torch.cat(bands, 1).permute(3, 0, 4, 1, 2).numpy()
+        changes = torch.cat(bands, 1) * self._scale[self._targets]
+        return current[:, self._targets] + changes.permute(3, 0, 4, 1, 2).numpy()
 
     @property
     def _stencil_sizes(self) -> list[int]:
@@ -156,6 +157,7 @@ class LocalRegression:
             previous, current = _states(data, self._names, inputs[block].T)
             maps = self._maps(previous, current, data.times[inputs[block, 1]]).band(rows)
             changes = (_states(data, data.manifest.targets, later[:, block]) - current[:, self._targets])[..., rows, :]
+            changes /= self._scale[self._targets, None, None].numpy()  # float32 cannot square every variable's
             parts = [*maps.tensors(), torch.from_numpy(changes).permute(1, 3, 4, 0, 2).flatten(3)]
             kept = kept or [part.new_empty(len(inputs), *part.shape[1:]) for part in parts]
             for whole, part in zip(kept, parts, strict=True):

@@ -99,9 +99,10 @@ class Scorer:
         length = self._block_length(cases)
         if workers and not workers.are_local:
             length *= math.ceil(len(cases.initial_times) / (length * _TASKS_PER_WORKER * workers.count))
+        names = ", ".join(model.label for model in self.models if model.label)
         tally, tasks = Tally(), list(cases.blocks(length))
         parts = workers.map(self, tasks) if workers else (self(task) for task in tasks)
-        with closing(parts), track("Scoring", len(cases.initial_times)) as advance:
+        with closing(parts), track(f"Scoring {names}".strip(), len(cases.initial_times)) as advance:
             advance(0)
             for task, part in zip(tasks, parts, strict=True):
                 tally.add(part)

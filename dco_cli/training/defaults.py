@@ -94,11 +94,13 @@ def resolve_config(
         sized |= {
             "patches": patches,
             "layer_norm": network.needs_layer_norm,
-            "dropout": workload.dropout(schedule.samples),
+            "dropout": workload.dropout(network, schedule.samples),
         }
         model = _model_config(ModelOptions(**sized | chosen.model_dump()), data, has_truth, scarcity)
 
-    training = _training_config(options.training, model, data, workload, schedule, scarcity, processes, is_fine_tuning)
+    # A high rate would shake what a fine-tuned run, a rollout or an ensemble has to keep.
+    may_boost = not (is_fine_tuning or (goal and (goal.rollout or goal.is_ensemble)))
+    training = _training_config(options.training, model, data, workload, schedule, scarcity, processes, may_boost)
     if (model.mirror or training.reversal) and not (model.states == "both" and is_symmetric(data.grid)):
         raise DcoError(
             'mirror and reversal need states = "both", on a grid that circles the globe evenly about the equator.'
@@ -199,7 +201,7 @@ def _training_config(
     schedule: _Schedule,
     scarcity: float,
     processes: Processes,
-    is_fine_tuning: bool,
+    may_boost: bool,
 ) -> TrainingConfig:
     preferences, network = preferences_of(model), schedule.network
     optimiser = chosen.optimiser or ("adamw" if model.preset == "paper" else "muon")
@@ -207,7 +209,7 @@ def _training_config(
     if optimiser == "muon":
         # Muon's steps never shrink with the gradient, so at one rate the weights would grow with the run's length.
         learning_rate *= min(1, math.sqrt(_FULL_RATE_STEPS / schedule.expected_steps))
-        learning_rate *= rate_factor(network, schedule.expected_steps, is_fine_tuning) if network else 1
+        learning_rate *= rate_factor(network, schedule.expected_steps, may_boost) if network else 1
 
     added_decay = _ADDED_WEIGHT_DECAY[model.preset] * workload.scarcity
     # Rain falls where air rises, which is where it would sink if time ran backwards.

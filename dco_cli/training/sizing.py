@@ -28,7 +28,8 @@ _CHANNELS_PER_TARGET = 1.25  # of the network, at least
 _UNITS_PER_POINT, _UNITS_PER_CHANNEL, _UNITS_OF_TRUTH, _UNITS_OF_FINE_GRID = 50_000, 3_000, 100_000, 25_000
 DEFAULT_UNITS = {"cpu": 3e13, "cuda": 3e15}  # in each process
 
-_COARSEST_LATENT_DEG, _LEAST_LATENT_POINTS, _MOST_PATCH = 6.1, 1500, 4
+_COARSEST_LATENT_DEG, _MOST_PATCH = 6.1, 4
+_LEAST_GLOBAL_POINTS, _LEAST_REGIONAL_POINTS = 1500, 2500  # of a latent grid
 
 # A day of weather on the whole globe is the measure of data. A region counts by its area or, if that is more, by its
 # points: small scales are soon independent.
@@ -71,13 +72,11 @@ class Network(NamedTuple):
 
 def latent_patches(grid: Grid) -> list[int]:
     """The factors that take a grid to cells of up to some 680 km, so that a block reaches as far on any."""
-    factor = 1
-    while (
-        2 * factor * grid.spacing_deg <= _COARSEST_LATENT_DEG and grid.size >= _LEAST_LATENT_POINTS * (2 * factor) ** 2
-    ):
-        factor *= 2
+    least_points = _LEAST_GLOBAL_POINTS if grid.wraps else _LEAST_REGIONAL_POINTS
+    most = min(_COARSEST_LATENT_DEG / grid.spacing_deg, math.sqrt(grid.size / least_points), min(grid.shape) / 2)
+    factor = 2 ** max(0, math.floor(math.log2(most)))
     patches = []
-    while factor > 1 and min(grid.shape) >= 2 * factor:
+    while factor > 1:
         patches.append(min(factor, _MOST_PATCH))
         factor //= patches[-1]
     return patches
@@ -147,18 +146,18 @@ class Workload:
         least_width = 16 * math.ceil(_CHANNELS_PER_TARGET * self.targets / 16)
         return [one._replace(width=max(one.width, least_width)) for one in ladder[: ladder.index(borne) + 1]]
 
-    def dropout(self, samples: float) -> float:
-        """It grows as scarce weather is seen again and again. Until then it only slows learning down."""
+    def dropout(self, network: Network, samples: float) -> float:
+        """It grows as scarce weather is seen again and again. Until then, or in a narrow network, it slows learning."""
         epochs = samples / (self.windows * self.copies)
         ramp = np.interp(math.log(epochs), np.log([_FIRST_DROPOUT_EPOCH, _FULL_DROPOUT_EPOCH]), [0, 1])
-        return round(_MOST_DROPOUT * self.scarcity * float(ramp), 3)
+        return round(_MOST_DROPOUT * self.scarcity * float(ramp) * min(1, network.width / _USUAL[0]), 3)
 
     def batch_points(self, samples: float) -> float:
         """A short run does better with many small steps."""
         return max(_LEAST_BATCH_POINTS, _BATCH_FACTOR * math.sqrt(samples * self.grid.size))
 
 
-def rate_factor(network: Network, steps: float, is_fine_tuning: bool) -> float:
-    """On Muon's usual rate: more for a new network with few steps, and less for a wide one's smaller weights."""
+def rate_factor(network: Network, steps: float, may_boost: bool) -> float:
+    """On Muon's usual rate: more with few steps, and less for a wide one's smaller weights."""
     boost = float(np.clip(math.sqrt(_BOOSTED_STEPS / steps * _BOOSTED_WIDTH / network.width), 1, _MOST_BOOST))
-    return (1 if is_fine_tuning else boost) * min(1, math.sqrt(_USUAL[0] / network.width))
+    return (boost if may_boost else 1) * min(1, math.sqrt(_USUAL[0] / network.width))

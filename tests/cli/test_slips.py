@@ -33,7 +33,7 @@ def work(home):
         ("forecast in.nc -o dco-work/data/fine/fields.zarr", "holds a prepared data set"),
         (f"forecast in.nc -o {'x' * 300}.nc", "name too long"),
         ("plot --kind curves -o folder.png", "Is a directory"),
-        ("plot in.nc --lead 6h", "--lead does not apply to a file"),
+        ("plot in.nc --lead 6h", "There is no lead of 6h"),
         ("plot --kind curves --truth fine", "--truth does not apply"),
         ("plot absent.nc", "no file or folder"),
         ("train --data in.nc", "Make one with `dco prepare`"),
@@ -64,7 +64,7 @@ def test_fields_or_an_empty_list_do_not_stand_for_whatever_is_in_the_work_folder
     with pytest.raises(DcoError, match="not a Dataset"):
         train(data=weather())
     with pytest.raises(DcoError, match="not a Dataset"):
-        dco_cli.evaluate("globe", truth=weather())
+        dco_cli.evaluate("globe", data=weather())
     with pytest.raises(DcoError, match="empty"):
         dco_cli.evaluate(Path().glob("nothing*"))
 

@@ -183,7 +183,7 @@ def test_two_commands_cannot_write_one_name():
 def test_a_dry_run_shows_the_cost_and_writes_nothing(dco):
     weather().to_netcdf("in.nc")
     out = dco("prepare", "in.nc", "--scale", "small", "--dry-run").out
-    assert "data set 1.0 MB, features 2.0 MB" in out and "Disk free" in out
+    assert "data set 1.0 MB, features 1.0 MB" in out and "Disk free" in out
     assert not Path("dco-work").exists()
 
 

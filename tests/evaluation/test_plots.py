@@ -108,7 +108,7 @@ def test_what_cannot_be_drawn_is_explained(scores):
         (scores[["bias"]], {}, "no rmse"),
         (scores.expand_dims(seed=2), {}, "along seed"),
         (scores.isel(lead=[]), {}, "nothing to plot"),
-        (FIELDS, {"lead": "6h"}, "--lead does not apply"),
+        (FIELDS, {"lead": "6h"}, "no lead of 6h"),
         (FIELDS, {"time": FIELDS.time}, "array of 4 values"),
         (FIELDS.mean("latitude"), {}, "no latitude"),
     ]

@@ -12,7 +12,7 @@ from dco_cli.geometry.grid import Grid
 from dco_cli.models.schedule import Pass, plan_rollout
 from dco_cli.storage.manifests import RunManifest
 from dco_cli.times import parse_leads
-from tests.conftest import SMALL
+from tests.conftest import REGULARISED
 from tests.weather import weather
 
 INPUT = weather(periods=3, start="2020-04-01")
@@ -22,7 +22,7 @@ INPUT = weather(periods=3, start="2020-04-01")
 def several(tmp_path_factory):
     folder = tmp_path_factory.mktemp("leads")
     dco_cli.prepare(weather(periods=150), scale="native", workdir=folder)
-    return dco_cli.train(lead="6h,12h,24h", steps=400, config=SMALL, device="cpu", workdir=folder)
+    return dco_cli.train(lead="6h,12h,24h", steps=400, config=REGULARISED, device="cpu", workdir=folder)
 
 
 def hours(*counts):

@@ -124,7 +124,9 @@ def test_a_migrated_spec_is_the_one_that_the_same_config_resolves_to(name):
 @pytest.mark.parametrize(("name", "options"), [("dco", {}), ("leads", {"lead": "6h,12h"}), ("dco-paper", PAPER)])
 def test_a_seeded_run_has_the_losses_that_it_had(golden, name, options):
     stored = RunManifest.load(golden / "runs" / name)
-    config = {"model": NARROW | (FEW_SLOTS if options is PAPER else {}), "training": {"mixed_precision": False}}
+    # These two now follow the budget.
+    training = {"mixed_precision": False, "learning_rate": stored.config.training.learning_rate}
+    config = {"model": NARROW | (FEW_SLOTS if options is PAPER else {"dropout": 0.25}), "training": training}
     again = dco_cli.train(stored.data_name, steps=40, config=config, device="cpu", **options)
     ours, released = (
         pd.read_csv(run / "log.csv")[["train_loss", "val_loss"]] for run in (again, golden / "runs" / name)

@@ -88,6 +88,6 @@ def test_the_default_work_takes_many_samples_on_any_grid(spacing_deg, channels):
 def test_a_fine_grid_learns_on_a_latent_one_from_some_of_its_points(monkeypatch):
     monkeypatch.setattr(objective, "MOST_QUERIES", 2000)
     dco_cli.prepare(weather(Grid.regular(3), periods=24)[["t850"]], scale="native")
-    manifest = RunManifest.load(dco_cli.train(steps=25, config={"model": {"width": 16, "depth": 1}}))
+    manifest = RunManifest.load(dco_cli.train(steps=40, config={"model": {"width": 16, "depth": 1}}))
     assert manifest.config.model.patches == [2]
     assert manifest.best.rmse["t850"] < 0.5 * manifest.best.persistence_rmse["t850"]

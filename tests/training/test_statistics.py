@@ -84,13 +84,14 @@ def test_regularisation_follows_the_amount_of_data(periods, is_regularised):
 )
 def test_a_gpu_compiles_only_for_a_budget_that_repays_it(monkeypatch, training, launch):
     monkeypatch.setattr(defaults, "can_compile", lambda: True)
+    monkeypatch.setattr(defaults, "training_flops", lambda *_: 5e13)
     data, gpu = DataSet(dco_cli.prepare(weather(), scale="native")), Processes(torch.device("cuda"))
     assert defaults.resolve_config(Options(training=training), data, 40, False, gpu).training.launch == launch
 
 
 @pytest.mark.parametrize(
     ("training", "rate"),
-    [({"minutes": 10}, 3e-3), ({"steps": 54_000}, 1e-3), ({"steps": 54_000, "learning_rate": 0.01}, 0.01)],
+    [({"steps": 4000}, 3e-3), ({"steps": 54_000}, 1e-3), ({"steps": 54_000, "learning_rate": 0.01}, 0.01)],
 )
 def test_a_long_run_takes_a_lower_rate_unless_one_is_chosen(training, rate):
     data = DataSet(dco_cli.prepare(weather(), scale="native"))

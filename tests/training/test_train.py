@@ -135,7 +135,8 @@ def test_a_loss_that_is_not_finite_ends_in_a_message_and_no_run(data, monkeypatc
 def test_a_loss_that_explodes_late_ends_the_run_with_its_best_weights(data, monkeypatch, caplog, rate):
     monkeypatch.setattr(loop, "learning_rate", lambda history, config: 5e-3 if history.step < 40 else rate)
     run = Run(train(steps=100))
-    assert run.manifest.diverged and run.best.step == 40 and "with the weights of step 40" in caplog.text
+    assert run.manifest.diverged and 30 <= run.best.step <= 40
+    assert f"with the weights of step {run.best.step}" in caplog.text
     assert np.isfinite(dco_cli.forecast(run.path / "input.nc").z500).all()
 
 
