@@ -6,7 +6,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from functools import cached_property
-from typing import TYPE_CHECKING
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -40,6 +41,15 @@ _NO_CLIMATE = (
 )
 
 
+class Selection(NamedTuple):
+    """What the user asked to have scored. None is no choice."""
+
+    channels: list[str] | None
+    leads: list[timedelta] | None
+    split: Split | None
+    times: Period | np.ndarray | None
+
+
 @dataclass(frozen=True)
 class Comparison:
     """The arguments of `evaluate`, opened. Its properties resolve them, and refuse what cannot be scored."""
@@ -50,10 +60,13 @@ class Comparison:
     files: dict[str, ForecastFiles]
     truth: Truth
     data: DataSet | None  # that the baselines are fitted on
-    channels: list[str] | None
-    leads: list[timedelta] | None
-    split: Split | None
-    times: Period | np.ndarray | None
+    asked: Selection
+
+    @property
+    def paths(self) -> list[Path]:
+        """Of all that is read while it is scored."""
+        of_data = [data.path for data in (self.data, *self.run_data.values()) if data]
+        return [*(path for files in self.files.values() for path in files.paths), *self.truth.paths, *of_data]
 
     @cached_property
     def _manifest(self) -> DataManifest | None:
@@ -65,12 +78,12 @@ class Comparison:
         """The truth's channels and places that every model has."""
         offered = {
             label: run.manifest.data.channels(
-                run.task.target_names if self.channels or index else run.task.main_targets
+                run.task.target_names if self.asked.channels or index else run.task.main_targets
             )
             for index, (label, run) in enumerate(self.runs.items())
         }
         offered |= {label: list(files.channels.values()) for label, files in self.files.items()}
-        channels = self.truth.common_channels(offered, self.channels)
+        channels = self.truth.common_channels(offered, self.asked.channels)
         names = [channel.name for channel in channels]
         for label, run in self.runs.items():
             if (own := run.manifest.data.channels(names)) != channels:
@@ -116,7 +129,7 @@ class Comparison:
                 raise DcoError(
                     f"No forecast in {label} has all of {listing(self.observations.names)}, in every member."
                 )
-            if absent := [format_duration(lead) for lead in self.leads or () if lead not in by_lead]:
+            if absent := [format_duration(lead) for lead in self.asked.leads or () if lead not in by_lead]:
                 raise DcoError(
                     f"{label} has no lead of {listing(absent)}. It has {listing(map(format_duration, by_lead))}."
                 )
@@ -127,8 +140,8 @@ class Comparison:
     @cached_property
     def _shared_leads(self) -> list[timedelta] | None:
         """Those asked for, or else those that all files have and that all runs learned or, failing that, can reach."""
-        if self.leads or not self.files:
-            return self.leads
+        if self.asked.leads or not self.files:
+            return self.asked.leads
         every = sorted({lead for by_lead in self._in_files.values() for lead in by_lead})
         shared = [lead for lead in every if all(lead in by_lead for by_lead in self._in_files.values())]
         learned = [lead for lead in shared if all(lead in run.task.learned_leads for run in self.runs.values())]
@@ -150,14 +163,14 @@ class Comparison:
 
     @cached_property
     def _wanted(self) -> Wanted:
-        if self.split is None:
-            return Wanted(self.times)
+        if self.asked.split is None:
+            return Wanted(self.asked.times)
         manifest = self._manifest or (self.data.manifest if self.data else None)
         if manifest is None:
             raise DcoError("--split names a period of a data set, and there is none here. Give --time, or --data.")
         edges = np.array([manifest.start, manifest.val_from, manifest.test_from, datetime.max], "datetime64[s]")
-        index = list(PERIOD_NAMES).index(self.split)
-        return Wanted(self.times, (edges[index], edges[index + 1]))
+        index = list(PERIOD_NAMES).index(self.asked.split)
+        return Wanted(self.asked.times, (edges[index], edges[index + 1]))
 
     def _run_offer(self, label: str, run: "Run") -> Offer:
         data, step = self.run_data[label], run.task.step
@@ -173,9 +186,9 @@ class Comparison:
 
         leads = self._shared_leads or round_leads(run.task, is_held)
         run.require_leads(leads, self.observations.names)
-        if data and self.is_on_own_data and self.times is None and not self.files:
+        if data and self.is_on_own_data and self.asked.times is None and not self.files:
             for lead in leads:  # which says why a lead does not fit the period
-                scored_windows(data, self.split or "test", lead, [step])
+                scored_windows(data, self.asked.split or "test", lead, [step])
         return Offer(label, dict.fromkeys(leads, times), seen, step)
 
     def _file_offer(self, label: str, files: ForecastFiles) -> Offer:
@@ -194,7 +207,7 @@ class Comparison:
         offers = list(self._offers.values())
         cases, left_out = select_cases(offers, self.observations, self._wanted, not self.has_stored_truth)
         if empty := [format_duration(lead) for lead in left_out if lead not in cases.leads]:
-            if self.leads:
+            if self.asked.leads:
                 raise DcoError(f"No forecast of {listing(empty)} has a truth, at a time that every model has.")
             log.info(f"There is nothing to score at {listing(empty, 6)}.")
         return cases, left_out
@@ -203,6 +216,13 @@ class Comparison:
     def left_out(self) -> dict[timedelta, Counter[str]]:
         """At each lead, how many forecasts are not scored for each reason."""
         return self._selection[1]
+
+    @property
+    def scored_split(self) -> Split | None:
+        """The period of the data set that was asked for, or its test period if that is what the runs have not seen."""
+        if self.asked.split or self.asked.times is not None or not (self.runs and self.data and self.has_stored_truth):
+            return self.asked.split
+        return "test" if self.verification.cases.valid_times()[-1] <= np.datetime64(self.data.manifest.end) else None
 
     @cached_property
     def verification(self) -> Verification:
@@ -250,7 +270,7 @@ class Comparison:
         """Any reasons, in the dates, to doubt the scores."""
         valid_times, climate = self.verification.cases.valid_times(), self.verification.climate
         caveats = [climate.season_caveat(valid_times) if climate else _NO_CLIMATE]
-        if self.split is None:
+        if self.asked.split is None:
             if seen := [
                 one.label for one in self._offers.values() if touches(valid_times, valid_times, one.seen).any()
             ]:
@@ -261,7 +281,7 @@ class Comparison:
                 caveats.append("The baselines and the ACC's climatology were fitted on some of these dates.")
         first, last = valid_times[[0, -1]].tolist()
         leaked = [label for label, run in self.runs.items() if run.manifest.init_saw(first, last)]
-        if leaked and self.split != "train":
+        if leaked and self.asked.split != "train":
             caveats.append(f"{listing(leaked)} started from weights that were learned from dates in this period.")
         return list(filter(None, caveats))
 

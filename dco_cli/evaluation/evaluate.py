@@ -2,28 +2,26 @@
 
 import math
 from collections import Counter
-from contextlib import ExitStack
 from datetime import timedelta
-from os import PathLike
 from pathlib import Path
 
-import numpy as np
 import xarray as xr
 
 from dco_cli.data.lazy_fields import Overlap
 from dco_cli.data.naming import Renames
 from dco_cli.data.splits import PERIOD_NAMES, Split
-from dco_cli.data.stations.report_tables import Sources, as_list
+from dco_cli.data.stations.report_tables import Sources
 from dco_cli.errors import DcoError
 from dco_cli.evaluation import score_files
 from dco_cli.evaluation.baselines import parse_baselines
 from dco_cli.evaluation.breakdowns import Breakdown, Regions, parse_kinds, parse_regions
-from dco_cli.evaluation.comparison import Comparison
-from dco_cli.evaluation.entrants import Entrants, data_of_files, data_of_runs, labelled, load_runs, open_files
+from dco_cli.evaluation.comparison import Comparison, Selection
+from dco_cli.evaluation.entrants import Entrants
+from dco_cli.evaluation.opening import open_comparison
 from dco_cli.evaluation.scoring import Scorer
 from dco_cli.evaluation.tables import Tables
 from dco_cli.evaluation.thresholds import Thresholds, chosen_thresholds, in_own_units
-from dco_cli.evaluation.truths import Truth, data_set_among
+from dco_cli.evaluation.truths import Reading
 from dco_cli.geometry.grid import Grid
 from dco_cli.sizes import MAX_SCORES, MAX_TIME_BYTES
 from dco_cli.storage.disk import format_bytes
@@ -113,44 +111,16 @@ def evaluate(
     if path:
         score_files.check_output(path, maps or spectra)
     is_report = path is not None and path.suffix.lower() == ".html"
-    given = None if runs is None else labelled(runs, space)
-    if given == {}:
-        raise DcoError("The list of runs to evaluate is empty.")
-    sources = [] if truth is None else as_list(truth)
+    selection = Selection(
+        channels=None if channels is None else parse_channels(channels),
+        leads=None if lead is None else parse_leads(lead, allow_zero=True),
+        split=split,
+        times=None if time is None else parse_times(time),
+    )
 
-    with ExitStack() as stack:
-        loaded = load_runs(given, space, device)
-        run_data = data_of_runs(loaded, data, space, has_truth=bool(sources))
-        stored_truth = data_set_among(sources, space)
-        known = [*(run.manifest.data for run in loaded.values()), *([stored_truth.manifest] if stored_truth else [])]
-        wanted = known[0].changing_names if known else []
-        others = {label: one for label, one in (given or {}).items() if label not in loaded}
-        files = open_files(others, space, rename, wanted, stack)
-
-        fitted = (
-            next(iter(run_data.values())) if loaded else data_of_files(files, data, stored_truth, space, bool(sources))
-        )
-        file_sources = [one for one in sources if not data_set_among([one], space)]
-        wanted = wanted or list(next(iter(files.values())).channels)
-        observed = Truth.open(file_sources, stored_truth if sources else fitted, wanted, member, overlap, rename, stack)
-        comparison = Comparison(
-            labels=list(given or loaded),
-            runs=loaded,
-            run_data=run_data,
-            files=files,
-            truth=observed,
-            data=fitted,
-            channels=None if channels is None else parse_channels(channels),
-            leads=None if lead is None else parse_leads(lead, allow_zero=bool(sources or files)),
-            split=split,
-            times=None if time is None else parse_times(time),
-        )
-        inputs = [*(one for opened in (*files.values(), *observed.fields) for one in opened.paths)]
+    with open_comparison(runs, truth, data, selection, Reading(member, overlap, rename), space, device) as comparison:
         if path:
-            score_files.require_no_input(
-                path, [*inputs, *(as_path(one) for one in sources if isinstance(one, str | PathLike))]
-            )
-
+            score_files.require_no_input(path, comparison.paths)
         verification = comparison.verification
         places, cases = verification.truth.places, verification.cases
         if spectra and not isinstance(places, Grid):
@@ -174,7 +144,7 @@ def evaluate(
         # PyTorch takes all the cores itself.
         threads = 1 if any(model.uses_torch for model in models) else min(CORES, _MOST_THREADS)
         with open_workers(cluster, threads) as workers:
-            workers.require_shared([*inputs, *(run.path for run in loaded.values())])
+            workers.require_shared(comparison.paths)
             tally = scorer.score(cases, workers if cluster or threads > 1 else None)
 
     tables = Tables(tally, verification, comparison.labels, breakdown, thresholds_mm)
@@ -206,11 +176,8 @@ def _described(scores: xr.Dataset, comparison: Comparison, tables: Tables) -> xr
     attrs = {"origin": truth.origin, "truth": truth.name, "grid": str(truth.places)}
     if data:
         attrs = {"data": data.name, "fingerprint": data.manifest.fingerprint} | attrs
-    is_test = comparison.runs and comparison.times is None and comparison.has_stored_truth
-    if is_test and data and comparison.split is None:
-        is_test = comparison.verification.cases.valid_times()[-1] <= np.datetime64(data.manifest.end)
-    if comparison.split or is_test:
-        attrs["split"] = PERIOD_NAMES[comparison.split or "test"]
+    if split := comparison.scored_split:
+        attrs["split"] = PERIOD_NAMES[split]
     if reasons := sum(left_out.values(), Counter()):
         counts = ", and ".join(f"{count:,} because {reason}" for reason, count in reasons.items())
         attrs["left_out"] = f"Of the forecasts at all leads, these were left out: {counts}."

@@ -5,7 +5,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -24,20 +24,32 @@ from dco_cli.geometry.mesh import Mesh
 from dco_cli.geometry.stations import Places, Stations, reaches
 from dco_cli.progress import log
 from dco_cli.storage.manifests import DataManifest
-from dco_cli.storage.workspace import Workspace
+from dco_cli.storage.workspace import Location, Workspace
 from dco_cli.variables import Channel
 
 Domains = Mapping[str, Sequence[Grid | Mesh]]  # by label, what each model's forecasts lie on
 
 
-def data_set_among(sources: Sequence[Source], space: Workspace) -> DataSet | None:
-    """The one that they name, if any. So does a bare word that is no file, which then gets the list of data sets."""
-    named = [
-        one for one in sources if isinstance(one, str | PathLike) and (is_data_set(one, space) or is_run(one, space))
-    ]
+class Reading(NamedTuple):
+    """The options that say how files are read."""
+
+    member: str | int | None
+    overlap: Overlap | None
+    rename: Renames | None
+
+
+def data_set_among(sources: Sequence[Source], space: Workspace) -> tuple[DataSet | None, list[Source]]:
+    """The one that they name, if any, and the others. A bare word that names nothing gets the list of data sets."""
+    named: list[Location] = []
+    others: list[Source] = []
+    for one in sources:
+        if isinstance(one, str | PathLike) and (is_data_set(one, space) or is_run(one, space)):
+            named.append(one)
+        else:
+            others.append(one)
     if len(named) > 1:
         raise DcoError(f"--truth takes one data set, and not {listing(named)}. Several are for files.")
-    return DataSet.find(named[0], space.root) if named else None
+    return DataSet.find(named[0], space.root) if named else None, others
 
 
 @dataclass(frozen=True)
@@ -54,12 +66,11 @@ class Truth:
         sources: Sequence[Source],
         data: DataSet | None,
         wanted: list[str],
-        member: str | int | None,
-        overlap: Overlap | None,
-        rename: Renames | None,
+        reading: Reading,
         stack: ExitStack,
     ) -> Self:
         """Of the files among the `sources`, and of the `data` set. Files stay open until the `stack` is closed."""
+        member, overlap, rename = reading
         tables, files = split_reports(sources, parse_renames(rename))
         fields: list[Fields] = [StoredFields(data)] if data else []
         if files and data:
@@ -68,6 +79,12 @@ class Truth:
             series = open_series(files, member, overlap, rename=rename, wanted=wanted, checks_renames=False)
             fields.append(FileFields(stack.enter_context(series)))
         return cls(tables, fields, overlap)
+
+    @property
+    def paths(self) -> list[Path]:
+        """Of all that it is read from."""
+        of_tables = [Path(table.label) for table in self.tables if Path(table.label).is_file()]
+        return of_tables + [path for fields in self.fields for path in fields.paths]
 
     @property
     def name(self) -> str:

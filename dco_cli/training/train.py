@@ -162,8 +162,8 @@ def _truth(
     sources: list[Source], data: DataSet, request: Request, space: Workspace
 ) -> tuple[DataSet | None, Reports | None]:
     """The finer data set that they name, or the station reports that they hold."""
-    finer = data_set_among(sources, space)
-    tables, fields = split_reports([one for one in sources if not data_set_among([one], space)], {})
+    finer, files = data_set_among(sources, space)
+    tables, fields = split_reports(files, {})
     if fields:
         raise DcoError(
             "To learn from finer fields, make a data set of them with `dco prepare`, and give that as --truth."
