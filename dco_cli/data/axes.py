@@ -155,15 +155,16 @@ def _is_constant_along(coordinate: xr.DataArray, dim: Hashable) -> bool:
 
 
 def _with_time_coordinates(dataset: xr.Dataset) -> xr.Dataset:
-    """Make coordinates of WRF's dates, and of a lead time that no field lists as its own."""
+    """Make coordinates of WRF's dates, and of an initial or a lead time that no field lists as its own."""
     wrf_times = dataset.variables.get(_WRF_TIMES)
     if wrf_times is not None and wrf_times.ndim == 1 and wrf_times.size and wrf_times.dtype.kind in "SUO":
         is_static = np.strings.startswith(wrf_times.values.astype(str), "0000-00-00").all()  # as in geo_em files
         if is_static:
             return dataset.drop_vars(_WRF_TIMES).isel({wrf_times.dims[0]: 0})
         return dataset.set_coords(_WRF_TIMES)
+    small = {name: array.variable for name, array in dataset.data_vars.items() if array.ndim <= 1}
+    dataset = dataset.set_coords([name for name, one in small.items() if _is_initial_time(str(name).lower(), one)])
     if any(_is_initial_time(str(name).lower(), dataset.variables[name]) for name in dataset.coords):
-        small = {name: array.variable for name, array in dataset.data_vars.items() if array.ndim <= 1}
         return dataset.set_coords([name for name, variable in small.items() if _is_lead(str(name).lower(), variable)])
     return dataset
 
@@ -208,8 +209,8 @@ def forecast_times(array: xr.DataArray, label: str) -> tuple[xr.Variable, xr.Var
         # Beside a dimension of leads, a plain `time` is the initial time, whatever standard name it has kept.
         if not (is_added or initial or time_name == "valid_time") and not set(lead.dims) <= set(valid.dims):
             valid = valid + lead
-    elif initial:
-        lead = valid - decode_dates(coords[initial[0]], label)
+    elif initial or (time_name == "valid_time" and "time" in coords and holds_dates(coords["time"])):
+        lead = valid - decode_dates(coords[initial[0] if initial else "time"], label)
     else:
         lead = xr.Variable((), np.timedelta64(0, "s"))
     sizes = dict(valid.sizes) | dict(lead.sizes)
@@ -256,10 +257,12 @@ def _leads(coords: dict[str, xr.Variable], time_name: str) -> dict[str, xr.Varia
     if time_name == "valid_time" or initial:
         return {}
 
+    says_valid = time.attrs.get("standard_name") == "time"
+
     def counts(name: str, lead: xr.Variable) -> bool:
         if name in _STEPS:  # bare numbers along the times count a model's steps
-            return holds_durations(lead) or not set(lead.dims) & set(time.dims)
-        return time.attrs.get("standard_name") != "time"
+            return not set(lead.dims) & set(time.dims) or (holds_durations(lead) and not says_valid)
+        return not says_valid
 
     return {name: lead for name, lead in leads.items() if counts(name, lead)}
 

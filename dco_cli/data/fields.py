@@ -80,7 +80,7 @@ class FileFields:
 
     @property
     def name(self) -> str:
-        return listing(dict.fromkeys(path.name for path in self.series.paths), 3) if self.series.paths else "the truth"
+        return listing(dict.fromkeys(path.name for path in self.series.paths), 3) if self.series.paths else "a Dataset"
 
     @property
     def origin(self) -> str:

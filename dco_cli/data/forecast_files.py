@@ -12,16 +12,19 @@ from dco_cli.data.checks import in_units, screened
 from dco_cli.data.files import DECODER_LOCK, Files
 from dco_cli.data.naming import Renames
 from dco_cli.data.series import Series, open_series
-from dco_cli.data.store import FORECAST_MARK, SEEN_PERIODS
+from dco_cli.data.store import FORECAST_MARK, INIT_PERIODS, SEEN_PERIODS
+from dco_cli.data.windows import spread
 from dco_cli.errors import DcoError, listing
 from dco_cli.geometry.blocks import blocks
 from dco_cli.geometry.grid import Grid
 from dco_cli.geometry.mesh import Mesh
 from dco_cli.geometry.stations import Places, Stations
+from dco_cli.precipitation import kind_of, require_own_periods
 from dco_cli.times import format_duration, format_time, parse_time
 from dco_cli.variables import Channel
 
 _UNNUMBERED = ("",)  # the one member of a piece that names none
+_CHECKED_FORECASTS, _CHECKED_LEADS = 3, 6  # that show whether totals run on
 
 
 class ForecastFiles:
@@ -30,6 +33,8 @@ class ForecastFiles:
     Attributes:
         channels: By name, all that any of the files holds.
         fingerprints: Of the data that they were trained on, if they are dco's own.
+        seen_periods: Those that the model trained or validated on, where the files say so.
+        init_periods: The same, of the runs that it started from.
         is_partly_own: Whether some of the files are, and some are not.
     """
 
@@ -39,14 +44,8 @@ class ForecastFiles:
         self.fingerprints, self.paths = series.attributes(FORECAST_MARK), series.opened_paths
         self.is_partly_own = series.has_own_forecasts_among_others
         self.require_readable = series.require_readable
-        self._periods = [text for name in SEEN_PERIODS for text in series.attributes(name)]
+        self.seen_periods, self.init_periods = _periods(series, *SEEN_PERIODS), _periods(series, INIT_PERIODS)
         self._holders = {name: series.holders(name) for name in series.channels}
-
-    @property
-    def seen_periods(self) -> list[tuple[np.datetime64, np.datetime64]]:
-        """Those that the model trained or validated on, where the files say so. Each one's end is left out."""
-        ends = (text.partition("/")[::2] for text in self._periods)
-        return [(parse_time(start), parse_time(end)) for start, end in ends]
 
     @property
     def is_more_than_a_series(self) -> bool:
@@ -92,6 +91,16 @@ class ForecastFiles:
             )
         return cases[counts == members]
 
+    def require_own_periods(self, name: str, places: Places) -> None:
+        """Refuse precipitation that is totalled since each forecast's start. `places` stand in for a mesh."""
+        if kind_of(channel := self.channels[name]) != "total" or channel.period:
+            return
+        grid, by_lead = self.grids([name])[0], self.initial_times([name])
+        leads = list(by_lead)[:_CHECKED_LEADS]
+        for time in spread(by_lead[leads[-1]], _CHECKED_FORECASTS):
+            fields = self.read([channel], np.array([time]), leads, grid if isinstance(grid, Grid) else places)
+            require_own_periods(fields[:, 0, 0], channel)
+
     def read(
         self, channels: Sequence[Channel], initial_times: np.ndarray, leads: Sequence[timedelta], places: Places
     ) -> np.ndarray:
@@ -118,6 +127,12 @@ class ForecastFiles:
                     piece.release()
         out[~is_read] = np.nan
         return out
+
+
+def _periods(series: Series, *attributes: str) -> list[tuple[np.datetime64, np.datetime64]]:
+    """The start and the end, which is left out, of each that these attributes list."""
+    texts = [text for name in attributes for listed in series.attributes(name) for text in listed.split(", ")]
+    return [(parse_time(start), parse_time(end)) for start, _, end in (text.partition("/") for text in texts)]
 
 
 def _cases(piece: Piece) -> tuple[np.ndarray, np.ndarray]:

@@ -12,6 +12,7 @@ FORECAST_MARK = "training_data_fingerprint"  # an attribute of every forecast fi
 FORECAST_GRIB_MARK = {"centre": 255, "generatingProcessIdentifier": 220}
 # The attributes that say which dates its run has seen, each as START/END with the end left out.
 SEEN_PERIODS = ("training_period", "validation_period")
+INIT_PERIODS = "pretraining_periods"  # the same, with commas between, of the runs that it started from
 ENSEMBLE_DIMS = ("number", "quantile")  # a forecast may have one of these
 
 

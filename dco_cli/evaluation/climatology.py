@@ -17,6 +17,7 @@ _DAY_S = 86400
 _MOST_HARMONICS = 2
 _DAYS_PER_SAMPLE = 7  # weather stays alike for about this long, so a period holds few independent samples
 _LEAST_SINGULAR_VALUE = 1e-6  # relative: an hour with few times gets no wild harmonics
+_WEIGHT_OF_GAPS = 0.02  # at most, of all a point's gaps beside its values: a season that it lacks stays near its mean
 
 Reader = Callable[[np.ndarray], np.ndarray]  # from ascending times to (time, channel, ...)
 
@@ -32,14 +33,14 @@ class _HourSums:
 
     def __init__(self, terms: int, size: int) -> None:
         self._gram, self._products, self._squares = np.zeros((terms, terms)), np.zeros((terms, size)), np.zeros(size)
-        self._missing: np.ndarray | None = None  # each term's sum over the times that a point lacks
+        self._missing_gram: np.ndarray | None = None  # (term, term, point), over the times that a point lacks
 
     def add(self, basis: np.ndarray, values: np.ndarray) -> None:
         """Of (time, term) and (time, point)."""
         self._gram += basis.T @ basis
         if np.isnan(values.max()):
-            missing = basis.T @ np.isnan(values)
-            self._missing = missing if self._missing is None else self._missing + missing
+            missing = np.tensordot(basis[:, :, None] * basis[:, None], np.isnan(values), (0, 0))
+            self._missing_gram = missing if self._missing_gram is None else self._missing_gram + missing
             values = np.nan_to_num(values)
         precise = values.astype(float)
         self._products += basis.T @ precise
@@ -47,11 +48,20 @@ class _HourSums:
 
     def fit(self, terms: int) -> tuple[np.ndarray, np.ndarray]:
         """The coefficients of the first so many terms, (term, point), and each point's sum of squared residuals."""
-        products, squares = self._products[:terms], self._squares
-        if self._missing is not None:
-            mean = ratio(products[0], np.round(self._gram[0, 0] - self._missing[0]))
-            products, squares = products + mean * self._missing[:terms], squares + mean**2 * self._missing[0]
-        coefficients = np.linalg.pinv(self._gram[:terms, :terms], rcond=_LEAST_SINGULAR_VALUE**2) @ products
+        gram, products, squares = self._gram[:terms, :terms], self._products[:terms].copy(), self._squares.copy()
+        coefficients = np.linalg.pinv(gram, rcond=_LEAST_SINGULAR_VALUE**2) @ products
+        if self._missing_gram is not None:
+            total = gram[0, 0]
+            present = np.round(total - self._missing_gram[0, 0])
+            coefficients[:, present == 0] = np.nan
+            gappy = np.flatnonzero((present > 0) & (present < total))
+            missing, mean = self._missing_gram[:terms, :terms, gappy], products[0, gappy] / present[gappy]
+            weight = _WEIGHT_OF_GAPS * present[gappy] / total
+            products[:, gappy] += weight * mean * missing[0]
+            squares[gappy] += weight * mean**2 * missing[0, 0]
+            grams = gram - ((1 - weight) * missing).transpose(2, 0, 1)
+            inverses = np.linalg.pinv(grams, rcond=_LEAST_SINGULAR_VALUE**2, hermitian=True)
+            coefficients[:, gappy] = np.einsum("pij,jp->ip", inverses, products[:, gappy])
         return coefficients, squares - (coefficients * products).sum(0)
 
 
@@ -59,8 +69,8 @@ class Climatology:
     """Each point's mean over some times, by hour of day and by season.
 
     Times that see the whole year get two annual harmonics. With fewer, each channel gets as many as its data supports,
-    and a date outside their seasons gets the values of the nearest day within them. A missing value counts as its
-    point's mean for that hour. A point with no value at all has NaN.
+    and a date outside their seasons gets the values of the nearest day within them. Each point is fitted to the
+    values that it has. One with no value at all has NaN.
     """
 
     def __init__(self, read: Reader, times: np.ndarray, weights: np.ndarray) -> None:

@@ -270,7 +270,7 @@ class Comparison:
         """Any reasons, in the dates, to doubt the scores."""
         valid_times, climate = self.verification.cases.valid_times(), self.verification.climate
         caveats = [climate.season_caveat(valid_times) if climate else _NO_CLIMATE]
-        if self.asked.split is None:
+        if self.asked.split in (None, "test"):
             if seen := [
                 one.label for one in self._offers.values() if touches(valid_times, valid_times, one.seen).any()
             ]:
@@ -281,6 +281,9 @@ class Comparison:
                 caveats.append("The baselines and the ACC's climatology were fitted on some of these dates.")
         first, last = valid_times[[0, -1]].tolist()
         leaked = [label for label, run in self.runs.items() if run.manifest.init_saw(first, last)]
+        leaked += [
+            label for label, one in self.files.items() if touches(valid_times, valid_times, one.init_periods).any()
+        ]
         if leaked and self.asked.split != "train":
             caveats.append(f"{listing(leaked)} started from weights that were learned from dates in this period.")
         return list(filter(None, caveats))

@@ -84,6 +84,8 @@ class FileForecasts(Forecasts):
     def __init__(self, files: ForecastFiles, label: str, leads: Sequence[timedelta], truth: Observations) -> None:
         self.label, self._files, self._leads = label, files, leads
         self.members = len(files.members(truth.names))
+        for name in truth.names:
+            files.require_own_periods(name, truth.places)
         # Leads often share a compressed chunk, so as many as fit are read together.
         lead_bytes = 4 * self.members * len(truth.channels) * truth.places.size
         self._leads_at_once = int(np.clip(2 * BLOCK_BYTES // lead_bytes, 1, len(leads)))

@@ -22,12 +22,15 @@ from dco_cli.evaluation.observations import GridObservations, Observations, Stat
 from dco_cli.geometry.grid import Grid
 from dco_cli.geometry.mesh import Mesh
 from dco_cli.geometry.stations import Places, Stations, reaches
+from dco_cli.precipitation import kind_of, require_own_periods
 from dco_cli.progress import log
 from dco_cli.storage.manifests import DataManifest
 from dco_cli.storage.workspace import Location, Workspace
+from dco_cli.times import format_duration
 from dco_cli.variables import Channel
 
 Domains = Mapping[str, Sequence[Grid | Mesh]]  # by label, what each model's forecasts lie on
+_CHECKED_TIMES = 12  # that show whether totals run on
 
 
 class Reading(NamedTuple):
@@ -116,6 +119,12 @@ class Truth:
         # The first that states its units decides them.
         sources = [*offered.values(), *(fields.channels.values() for fields in self.fields)]
         every = [channel for channels in sources for channel in channels]
+        for name in common:
+            if len(periods := {one.period for one in every if one.name == name and one.period}) > 1:
+                raise DcoError(
+                    f"The forecasts and the truth hold {name} over different periods: "
+                    f"{listing(map(format_duration, sorted(periods)))}. Add them up to the same one first."
+                )
         return [min((one for one in every if one.name == name), key=lambda one: not one.units) for name in common]
 
     def observations(self, channels: list[Channel], domains: Domains, data: DataManifest | None) -> Observations:
@@ -129,7 +138,11 @@ class Truth:
         fields, names = self.fields[0], [channel.name for channel in channels]
         if isinstance(fields, FileFields):
             fields.series.require_readable(names)
-        return GridObservations(fields, channels, _shared_places(fields, names, domains), data)
+        observations = GridObservations(fields, channels, _shared_places(fields, names, domains), data)
+        if isinstance(fields, FileFields):
+            for own in filter(kind_of, (fields.channels[name] for name in names)):
+                require_own_periods(fields.read([own], observations.times[:_CHECKED_TIMES], observations.places), own)
+        return observations
 
 
 def _shared_places(fields: Fields, names: list[str], domains: Domains) -> Places:

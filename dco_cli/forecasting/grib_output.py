@@ -10,7 +10,7 @@ import numpy as np
 
 from dco_cli.data.files import DECODER_LOCK
 from dco_cli.data.grib.local_section import with_attributes
-from dco_cli.data.store import FORECAST_GRIB_MARK, FORECAST_MARK, SEEN_PERIODS
+from dco_cli.data.store import FORECAST_GRIB_MARK, FORECAST_MARK, INIT_PERIODS, SEEN_PERIODS
 from dco_cli.errors import DcoError, listing
 from dco_cli.forecasting.layout import Layout, Slab
 from dco_cli.forecasting.variables import Variable
@@ -81,7 +81,9 @@ class GribWriter:
         frame = self._layout.frame
         times = frame["time"].values.astype("datetime64[s]").tolist()
         leads = frame["prediction_timedelta"].values.astype("timedelta64[s]").tolist()
-        of_run = {name: frame.attrs[name] for name in (FORECAST_MARK, *SEEN_PERIODS)}
+        of_run = {
+            name: frame.attrs[name] for name in (FORECAST_MARK, *SEEN_PERIODS, INIT_PERIODS) if name in frame.attrs
+        }
         with path.open("wb") as file:
             for slab in slabs:
                 maps = slab.values.reshape(*slab.values.shape[:-1], *self._layout.shape[-2:])[..., ::-1, :]

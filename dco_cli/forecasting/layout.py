@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 import xarray as xr
 
-from dco_cli.data.store import ENSEMBLE_DIMS, FORECAST_MARK, SEEN_PERIODS
+from dco_cli.data.store import ENSEMBLE_DIMS, FORECAST_MARK, INIT_PERIODS, SEEN_PERIODS
 from dco_cli.forecasting.destination import Destination
 from dco_cli.forecasting.variables import Level, Variable
 from dco_cli.runs import Run
@@ -100,6 +100,8 @@ def forecast_layout(
     }
     edges = [format_time(edge) for edge in (manifest.data.start, manifest.data.val_from, manifest.data.test_from)]
     usual |= dict(zip(SEEN_PERIODS, map("/".join, pairwise(edges)), strict=True))
+    if manifest.init_periods:
+        usual[INIT_PERIODS] = ", ".join("/".join(map(format_time, period)) for period in manifest.init_periods)
     if manifest.skill:
         usual["skill_horizon"] = format_duration(manifest.skill.horizon)
     coords = _time_coords(times, leads) | _interpolation_flags(run, leads) | ensemble | destination.coords

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dco_cli.geometry.grid import Grid
+from dco_cli.models.operators.network import LEAST_FINE_WIDTH
 
 # Widths and depths, from 0.03 to 90 million parameters.
 LADDER = (
@@ -144,6 +145,8 @@ class Workload:
         ladder = [Network(*rung) for rung in LADDER]
         borne = min(ladder, key=lambda network: abs(math.log(network.parameters / most)))
         least_width = 16 * math.ceil(_CHANNELS_PER_TARGET * self.targets / 16)
+        if self.patch > 1 and self.targets > LEAST_FINE_WIDTH:  # each grid above the latent one has half the channels
+            least_width *= 2 if self.patch <= _MOST_PATCH else 4
         return [one._replace(width=max(one.width, least_width)) for one in ladder[: ladder.index(borne) + 1]]
 
     def dropout(self, network: Network, samples: float) -> float:

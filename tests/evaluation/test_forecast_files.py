@@ -92,7 +92,22 @@ def as_records(forecast):
     return records.rename(time="reftime").drop_vars("prediction_timedelta").assign_coords(time=valid.variable)
 
 
+def along_valid_times(forecast, start):
+    """One forecast, as cfgrib's is once its steps are swapped for their valid times."""
+    one = forecast.isel(time=start).rename(time="reftime", prediction_timedelta="step")
+    valid = (one.reftime + one.step).variable
+    return one.assign_coords(time=("step", valid.values, {"standard_name": "time"})).swap_dims(step="time")
+
+
 LAYOUTS = {
+    "valid times with their steps": lambda one: [along_valid_times(one, at).drop_vars("reftime") for at in range(12)],
+    "an initial time that is no coordinate": lambda one: [
+        along_valid_times(one, at).drop_vars("step").reset_coords("reftime") for at in range(12)
+    ],
+    "a plain time beside the valid times": lambda one: [
+        along_valid_times(one, at).drop_vars("step").rename(time="valid_time").rename(reftime="time")
+        for at in range(12)
+    ],
     "lead first, north first": lambda one: one.transpose("prediction_timedelta", "longitude", ...).sortby(
         -one.latitude
     ),
@@ -137,6 +152,26 @@ def test_a_runs_own_file_scores_as_the_run_does_and_knows_its_seen_dates(home, r
     assert dco_cli.evaluate(name, truth=TRUTH).windows.item() == 8
     everything = dco_cli.evaluate(name, truth=TRUTH, time="all")
     assert everything.windows.item() == 11 and "own trained or validated on" in everything.attrs["caveat"]
+
+
+def test_a_test_period_that_a_file_has_seen_gets_a_caveat(home):
+    seen = FORECAST.assign_attrs(training_period="2020-01-01/2021-01-01", pretraining_periods="2020-01-01/2021-01-01")
+    caveat = dco_cli.evaluate(seen, truth="globe", split="test", baselines="none", workdir=home).attrs["caveat"]
+    assert "trained or validated on some" in caveat and "started from weights" in caveat
+
+
+def test_precipitation_that_is_totalled_since_the_start_is_refused():
+    rain = xr.Dataset({"tp": (TRUTH.t850.dims, np.random.default_rng(0).random(TRUTH.t850.shape))}, TRUTH.coords)
+    rain.tp.attrs["units"] = "mm"
+    forecast = abs(rival(rain)[0])
+    forecast.tp.attrs["units"] = "mm"
+    assert dco_cli.evaluate(forecast, truth=rain).rmse.notnull().any()
+    for running, truth in (
+        (forecast.copy(data={"tp": forecast.tp.values.cumsum(1)}), rain),
+        (forecast, rain.copy(data={"tp": rain.tp.values.cumsum(0)})),
+    ):
+        with pytest.raises(DcoError, match="a total since the start"):
+            dco_cli.evaluate(running, truth=truth)
 
 
 def test_a_run_is_scored_on_files_that_came_later(home, run):

@@ -1,5 +1,7 @@
 """Station reports as the truth: as people save them, to score against and to learn from."""
 
+from dataclasses import replace
+from datetime import timedelta
 from pathlib import Path
 from unittest.mock import Mock
 
@@ -10,7 +12,10 @@ import xarray as xr
 
 import dco_cli
 from dco_cli import DcoError
+from dco_cli.data.stations.report_tables import ReportTable
+from dco_cli.evaluation.climatology import Climatology
 from dco_cli.training.loop import TrainingLoop
+from dco_cli.variables import Channel
 from tests.conftest import SMALL
 from tests.weather import REGION, weather
 
@@ -87,6 +92,22 @@ SAVED = {
         {},
     ),
     "date and hour apart": (lambda table: table.assign(date=table.time.dt.date, time=table.time.dt.hour), {}),
+    "hours as floats, beside z500": (
+        lambda table: table.assign(z500=54000, date=table.time.dt.date, hour=1.0 * table.time.dt.hour).drop(
+            columns="time"
+        ),
+        {},
+    ),
+    "a time that is only the date": (lambda table: table.assign(time=table.time.dt.date, hour=table.time.dt.hour), {}),
+    "an hour that repeats the time's": (lambda table: table.assign(hour=table.time.dt.hour), {}),
+    "fractions of a second": (
+        lambda table: table.assign(date=table.time.dt.date, time=table.time.dt.strftime("%H:%M:%S.000")),
+        {},
+    ),
+    "a sentinel that could be celsius": (
+        lambda table: pd.concat([in_celsius("tmpc")(table), in_celsius("tmpc")(table[:9]).assign(tmpc=-99.9)]),
+        {},
+    ),
     "year, month, day and hour": (
         lambda table: table.assign(
             **{part: getattr(table.time.dt, part) for part in ("year", "month", "day", "hour")}
@@ -159,6 +180,10 @@ def test_a_wind_reported_as_speed_and_direction_scores_its_components():
         (lambda table: table.rename(columns={"t2m": "ozone"}), "no channel in common.*ozone"),
         (lambda table: table.rename(columns={"time": "Time (CET)"}), "dco works in UTC"),
         (dated("%Y-%m-%d %H:%M EST"), "row 2: '2020-02-20 00:00 EST' is not a time"),
+        (
+            lambda table: table.assign(date=table.time.dt.date, time=table.time.dt.hour.where(table.index != 3)),
+            "row 5: .* is not a time",
+        ),
         (lambda table: table.assign(t2m="warm"), "row 2: 'warm' is not a number"),
     ],
 )
@@ -178,6 +203,25 @@ def test_a_station_outside_is_named_and_a_duplicate_can_be_chosen(caplog, errors
     )
     assert scored(table, overlap="first").rmse == pytest.approx(np.sqrt((errors**2).mean()), rel=1e-5)
     assert "outside the domain of forecast" in caplog.text and "Quito" in caplog.text
+
+
+def test_a_station_with_one_year_in_five_keeps_its_seasons_and_one_with_a_summer_stays_in_range():
+    times = np.arange("2015-01-01", "2020-01-01", dtype="datetime64[D]").astype("datetime64[s]")
+    days = np.arange(len(times))
+    cycle = 280 - 10 * np.cos(2 * np.pi * days / 365.2425)
+    noise = np.random.default_rng(0).normal(0, 3, len(times))
+    values = np.stack([np.where(days < 365, cycle, np.nan), np.where(abs(days - 180) < 45, cycle + noise, np.nan)], 1)
+    fitted = Climatology(lambda some: values[np.searchsorted(times, some), None], times, np.ones((1, 2)))(times)[:, 0]
+    np.testing.assert_allclose(fitted[:, 0], cycle, atol=0.3)
+    assert fitted[:, 1].min() > 270 and fitted[:, 1].max() < 293
+
+
+def test_reports_of_precipitation_over_another_period_are_refused():
+    table = ReportTable(CLEAN.assign(**{"precip_1h (mm)": 0.5}), "rain.csv", {})
+    rain = Channel("tp", "mm", "Total precipitation", period=timedelta(hours=1))
+    assert (table.values(rain) == 0.5).all()
+    with pytest.raises(DcoError, match="is a total over 1h, and tp is one over 6h"):
+        table.values(replace(rain, period=timedelta(hours=6)))
 
 
 @pytest.fixture(scope="module")

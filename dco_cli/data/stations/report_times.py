@@ -16,6 +16,8 @@ _CLOCKS = ("time", "hour", "")
 _PARTS = ("year", "month", "day", "hour", "minute")
 _UTC = r"utc|gmt|z"
 _CLOCK = r"\d{1,2}([:.]\d\d){0,2}\s*([ap]m|z|utc)?|\d{3,4}z?"
+_DATE_ALONE = r"\d+[/.-]\w+[/.-]\d+|\d{8}"
+_IDLE_FRACTION = r"[.,]0$|(?<=:\d\d:\d\d)[.,]\d+$"  # of a whole number that was saved as a float, or of a second
 _YEAR_LAST = re.compile(r"(\d{1,2})[/.-](\d{1,2})[/.-](\d{4}|\d\d)(?![\d:]),?(.*)")
 _COMPACT = re.compile(r"((?:18|19|20)\d\d)(\d\d)(\d\d)[ T_]?(\d\d)?(\d\d)?(\d\d)?Z?")
 _CENTURY_PIVOT = 69  # as in POSIX: 69 is 1969, and 68 is 2068
@@ -45,30 +47,38 @@ def _time_cells(table: pd.DataFrame, label: str) -> tuple[pd.Series, pd.Timedelt
     headers: dict[str, object] = {}
     for header in table:
         plain = plain_header(header)
-        if plain:
+        if plain and not re.fullmatch(r"(?i)z_?\d+.*", str(header).strip()):  # z500 is no zone
             headers.setdefault(re.sub(f"({_UTC}|local|lst)$|^(utc|local)", "", plain), header)
-    moment, day, clock = (
-        next((headers[name] for name in names if name in headers), None) for names in (_MOMENTS, _DAYS, _CLOCKS)
-    )
-    has_clock = clock is not None and table[clock].head(1000).astype(str).str.fullmatch(rf"(?i)\s*({_CLOCK})\s*").all()
-    if set(_PARTS[:3]) <= set(headers) and (moment is None or has_clock):
+    # One cell is enough to tell, so that a wrong one is refused by its row, and never puts all reports at midnight.
+    clocks = [headers[name] for name in _CLOCKS if name in headers and _holds(table[headers[name]], _CLOCK)]
+    clock = clocks[0] if clocks else headers.get("hour")
+    moments = [headers[name] for name in _MOMENTS if name in headers and headers[name] != clock]
+    days = [*(headers[name] for name in _DAYS if name in headers), *moments]
+    if moments and (clock is None or not _holds(table[moments[0]], _DATE_ALONE)):
+        return table[moments[0]], _offset(moments[:1], label)
+    if set(_PARTS[:3]) <= set(headers):
         used = [headers[part] for part in _PARTS[:3]]
-        year, month, days = (_text(table[header]) for header in used)
-        cells = year + "-" + month.str.zfill(2) + "-" + days.str.zfill(2)
-    elif day is not None and (moment is None or has_clock):
-        used, cells = [day], table[day]
-    elif moment is not None and not has_clock:
-        return table[moment], _offset([moment], label)
+        year, month, day = (_text(table[header]) for header in used)
+        cells = year + "-" + month.str.zfill(2) + "-" + day.str.zfill(2)
+    elif days:
+        used, cells = days[:1], table[days[0]]
     else:
         raise DcoError(f"{label} needs a column called time, with each report's date. Its columns: {listing(table)}.")
-    if has_clock:
-        minutes = ":" + _text(table[headers["minute"]]).str.zfill(2) if "minute" in headers else ""
-        cells = _text(cells) + " " + _clock_text(_text(table[clock]) + minutes)
-    return cells, _offset([*used, clock] if has_clock else used, label)
+    if clock is None:
+        return cells, _offset(used, label)
+    minutes = ":" + _text(table[headers["minute"]]).str.zfill(2) if "minute" in headers else ""
+    return _text(cells) + " " + _clock_text(_text(table[clock]) + minutes), _offset([*used, clock], label)
+
+
+def _holds(cells: pd.Series, pattern: str) -> bool:
+    """Whether any of the first cells is of this form."""
+    return bool(_text(cells.head(1000)).str.fullmatch(pattern, case=False).any())
 
 
 def _text(cells: pd.Series) -> pd.Series:
-    return cells.astype(str).str.strip()
+    """A part of the times. A blank becomes `?`, with which no time is read."""
+    texts = cells.astype("string").str.strip().str.replace(_IDLE_FRACTION, "", regex=True)
+    return texts.fillna("").replace("", "?")
 
 
 def _clock_text(clocks: pd.Series) -> pd.Series:
@@ -102,7 +112,7 @@ def _parsed(texts: list[str], label: str) -> pd.DatetimeIndex:
     if (others := times.isna() & is_dated & ~is_zoned).any():
         with warnings.catch_warnings(action="ignore"):
             times[others] = pd.to_datetime(spelled[others], format="mixed", utc=True, errors="coerce")
-    return pd.DatetimeIndex((times + next_day).where(is_dated))
+    return pd.DatetimeIndex((times + next_day).where(is_dated & ~spelled.str.contains("?", regex=False)))
 
 
 def _spelled_out(text: str) -> str:

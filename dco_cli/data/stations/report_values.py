@@ -9,8 +9,9 @@ import pandas as pd
 from dco_cli.bounds import is_precipitation, possible_values
 from dco_cli.data.stations.points import is_blank
 from dco_cli.errors import DcoError
-from dco_cli.precipitation import conversion_to
+from dco_cli.precipitation import conversion_to, period_in_name
 from dco_cli.progress import log
+from dco_cli.times import format_duration
 from dco_cli.variables import DIRECTION, Channel, at_height, conversion, identify, parse_units
 
 WIND_SPEED = Channel("ws10", "m s-1", "10 m wind speed", "wind_speed")
@@ -32,6 +33,7 @@ _HEADER_UNITS |= {"degc": "degC", "degf": "degF"}
 _WITH_SUFFIX = re.compile(r"(.+?)(?:[_ ,]+|(?=°))([^_ ,]+)")
 _SCREEN_HEIGHTS_M = {"t": 2, "u": 10, "v": 10}  # at which a station measures these
 _SENTINELS = (-99, -99.9, -999, -999.9, -9999, -9999.9, -99999, 999, 999.9, 9999, 9999.9, 99999, 99999.9)
+_SENTINEL_SPEEDS = (99, 99.9)  # in m s-1, as buoys write them
 _AIR_TEMPERATURES_K = (150, 350)
 _MOST_GROSS_ERRORS = 0.01  # as a share of a column: with more, it is the units that are wrong
 
@@ -65,12 +67,20 @@ class Column:
 
         `has_decimal_commas` is None where the file's other numbers do not show it.
         """
+        stated = period_in_name(self.channel.name) if is_precipitation(channel) else None
+        if stated and channel.period and stated != channel.period:
+            raise DcoError(
+                f"'{self.header}' in {label} is a total over {format_duration(stated)}, and {channel.name} is one over "
+                f"{format_duration(channel.period)}. Add them up to the same period first."
+            )
         numbers = _numbers(cells, label, has_decimal_commas)
         factor, offset = self._conversion(numbers, channel, label)
         values = numbers * factor + offset
         low, high = (0, 360) if channel == WIND_DIRECTION else possible_values(channel)
         is_impossible = (values < low) | (values > high) | np.isinf(values)
-        is_sentinel = np.isin(numbers, _SENTINELS) & (is_impossible | (np.abs(numbers) > 900) & (low <= 0))
+        is_sentinel = np.isin(numbers, _SENTINELS) & (is_impossible | (numbers < 0) | (low <= 0))
+        if channel == WIND_SPEED:
+            is_sentinel |= np.isin(values, _SENTINEL_SPEEDS)
         values[is_sentinel] = np.nan
         if (is_gross := is_impossible & ~is_sentinel).any():
             first = f"'{cells[is_gross].iloc[0]}' in row {cells.index[is_gross][0]}"
