@@ -34,6 +34,8 @@ ROWS = {
     "msl": Row("msl", "ERA5", "6h", ["msl"]),
     "upper-12h": Row("upper", "GFS", "12h", ["z500", "t850"]),
     "surface-fine": Row("surface", "GFS", "6h", ["z500", "t850", "t2m"], "surface-large"),
+    "surface-large": Row("surface-large", "GFS", "6h", ["z500", "t850", "t2m"]),
+    "europe": Row("europe", "ERA-Interim", "1d", ["z500", "t850", "msl"]),
     "uk-3h": Row("uk", "ERA5", "3h", ["t2m"]),
     "uk-9h": Row("uk", "ERA5", "9h", ["t2m"]),
 }
