@@ -1,7 +1,8 @@
 """Beside version 0.1.0, which is taken from the repository's history. Both run on the same libraries."""
 
 import subprocess
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +15,8 @@ from benchmarks.tasks import TASKS
 
 _COMMIT, _NAME = "8ce64a3", "version 0.1.0"
 _ANEMOI_RMSE = {"z500": 110.1, "t850": 1.084}  # its best on the validation period of `upper`
-_OUR_STEPS, _RELEASED_STEPS = 40, 80  # that pass those
+_OUR_BUDGETS = [("--minutes", seconds / 60) for seconds in (1.5, 2, 3, 4, 6, 10)]
+_RELEASED_BUDGETS = [("--steps", steps) for steps in (64, 80, 100)]
 _TIMED_FORECAST = """
 import sys, time
 from dco_cli import forecast
@@ -44,13 +46,16 @@ def upper_rows(folders: Folders) -> Iterator[Row]:
     split = ("--val-from", val_from, "--test-from", test_from, "--workdir", work)
     process(_released(folders, dco("prepare", *(folders.data / file for file in files), *split)), 1)
 
-    def train(name: str, steps: int) -> Command:
-        return dco("train", "--steps", steps, "--name", name, "--overwrite", "--workdir", work)
+    def first_to_pass(name: str, budgets: Sequence[Command], version: Callable[[Command], Command]) -> Timing:
+        for budget in budgets:
+            timing = process(version(dco("train", *budget, "--name", name, "--overwrite", "--workdir", work)), 1)
+            targets = dco_cli.inspect(work / "runs" / name)["targets"]
+            if all(target["validation_rmse"] <= _ANEMOI_RMSE[target["name"]] for target in targets):
+                return timing
+        raise RuntimeError(f"No budget reached {_ANEMOI_RMSE}: {targets}")
 
-    peer, ours = process(_released(folders, train("old", _RELEASED_STEPS)), 1), process(train("new", _OUR_STEPS), 2)
-    for name in ("old", "new"):
-        reached = {row["name"]: row["validation_rmse"] for row in dco_cli.inspect(work / "runs" / name)["targets"]}
-        assert all(reached[channel] <= rmse for channel, rmse in _ANEMOI_RMSE.items()), (name, reached)
+    peer = first_to_pass("old", _RELEASED_BUDGETS, partial(_released, folders))
+    ours = first_to_pass("new", _OUR_BUDGETS, list)
     yield Row("`dco train` to anemoi's best validation scores on `upper`", ours, _NAME, peer)
 
     script = python("-c", _TIMED_FORECAST, work / "runs/old", folders.scratch / "out.nc")
@@ -76,11 +81,14 @@ def simulated_rows(folders: Folders) -> Iterator[Row]:
 def fine_rows(folders: Folders) -> Iterator[Row]:
     """A few steps on GFS fields that are interpolated to 0.25 degrees."""
     fields = xr.merge(
-        [xr.load_dataset(file) for file in (folders.data / "gfs-2021/1.40625deg").glob("*.nc")], join="inner"
+        [xr.load_dataset(file).reset_coords(drop=True) for file in (folders.data / "gfs-2021/1.40625deg").glob("*.nc")],
+        join="inner",
     )
     coarse = fields.isel(time=slice(-20, None))
     lat, lon = (name for name in coarse["t2m"].dims if name != "time")
-    fine = coarse.interp({lat: np.linspace(-90, 90, 721), lon: np.arange(1440) / 4}, kwargs={"fill_value": None})
+    fine = coarse.interp(
+        {lat: np.linspace(-90, 90, 721), lon: np.arange(1440) / 4}, kwargs={"fill_value": "extrapolate"}
+    )
     fine.astype("f4").to_netcdf(path := folders.scratch / "fine.nc")
     timings = []
     for name, version in (("new", lambda command: command), ("old", lambda command: _released(folders, command))):
