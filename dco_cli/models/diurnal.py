@@ -9,6 +9,7 @@ import math
 import torch
 from torch import Tensor
 
+from dco_cli.geometry.blocks import blocks
 from dco_cli.seasons import TROPICAL_YEAR_DAYS, day_angle, year_angle
 
 CYCLE_TERMS = 6  # the cosine and sine of two tides, and the sun's height at two lags
@@ -18,6 +19,7 @@ _RIDGE = (12, 12, 12, 12, 1, 1)
 # The ridge scales with a term's mean square, but with no less than this. It holds at zero a term that the data cannot
 # show, such as any tide in daily data.
 _LEAST_MEAN_SQUARE = 1e-3
+_POINTS_AT_ONCE = 2**15
 
 _SEASON_HARMONICS = 2
 SEASON_TERMS = 1 + 2 * _SEASON_HARMONICS
@@ -66,23 +68,24 @@ def interpolation_weights(steps: float, steps_per_day: float) -> dict[float, flo
     return weights
 
 
-def cycle_sums(time_s: Tensor, fields: Tensor, xyz: Tensor) -> Tensor:
-    """What some pairs of states add to the normal equations of the cycle's fit: (point, term, term and channel).
+def add_cycle_sums(sums: Tensor, time_s: Tensor, fields: Tensor, xyz: Tensor) -> None:
+    """Add some pairs of states to `sums`, the normal equations of the cycle's fit: (point, term, term and channel).
 
     `time_s` is (pair, 2) and `fields` (pair, 2, channel, point). The fit is to the change within each pair, which
     leaves slow weather out of it.
     """
-    term_changes = cycle_terms(time_s, xyz).diff(dim=1)[:, 0]
-    field_changes = fields.diff(dim=1)[:, 0]
-    return torch.einsum("bip,bjp->pij", term_changes, torch.cat([term_changes, field_changes], 1))
+    for points in blocks(len(xyz), _POINTS_AT_ONCE):
+        term_changes = cycle_terms(time_s, xyz[points]).diff(dim=1)[:, 0]
+        field_changes = fields[..., points].diff(dim=1)[:, 0]
+        sums[points] += torch.einsum("bip,bjp->pij", term_changes, torch.cat([term_changes, field_changes], 1))
 
 
 def solve_cycle(sums: Tensor, pairs: int) -> Tensor:
-    """The cycle's coefficients, (term, channel, point), from the `cycle_sums` of so many pairs."""
-    gram, products = sums.double().tensor_split([CYCLE_TERMS], 2)
-    mean_squares = (gram.diagonal(0, 1, 2).mean(0) / pairs).clamp(min=_LEAST_MEAN_SQUARE)
+    """The cycle's coefficients, (term, channel, point), from the sums of so many pairs."""
+    mean_squares = (sums.diagonal(0, 1, 2).double().mean(0) / pairs).clamp(min=_LEAST_MEAN_SQUARE)
     ridge = torch.diag(mean_squares * torch.tensor(_RIDGE))
-    return torch.linalg.solve(gram + ridge, products).permute(1, 2, 0).float()
+    parts = (some.double().tensor_split([CYCLE_TERMS], 2) for some in sums.split(_POINTS_AT_ONCE))
+    return torch.cat([torch.linalg.solve(gram + ridge, products).float() for gram, products in parts]).permute(1, 2, 0)
 
 
 def cycle_values(terms: Tensor, coefficients: Tensor) -> Tensor:

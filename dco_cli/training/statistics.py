@@ -14,7 +14,15 @@ from dco_cli.geometry.grid import Grid
 from dco_cli.geometry.masks import filled
 from dco_cli.geometry.regrid import regrid
 from dco_cli.geometry.stencil import CUBIC
-from dco_cli.models.diurnal import SEASON_TERMS, cycle_sums, cycle_terms, cycle_values, season_terms, solve_cycle
+from dco_cli.models.diurnal import (
+    CYCLE_TERMS,
+    SEASON_TERMS,
+    add_cycle_sums,
+    cycle_terms,
+    cycle_values,
+    season_terms,
+    solve_cycle,
+)
 from dco_cli.models.downscaling import Downscaling
 from dco_cli.models.features import DiurnalCycle, MeanHighPass, SeasonalCycle, StaticFields, high_pass
 from dco_cli.models.forecaster import Forecaster
@@ -142,16 +150,17 @@ def _fit_diurnal_cycle(feature: DiurnalCycle, samples: Samples, window_length: t
     left_out_from_s = np.r_[-np.inf, fold_starts_s] - window_length.total_seconds()
     left_out_until_s = np.r_[fold_starts_s, np.inf] + window_length.total_seconds()
 
-    total, left_out = torch.zeros(()), [torch.zeros(()) for _ in folds]
+    terms, channels, points = feature.coefficients.shape
+    total, *left_out = torch.zeros(1 + len(folds), points, terms, terms + channels)
     for time_s, all_fields in _read(samples, pairs):
         fields = all_fields[:, :, feature.columns].flatten(3)
-        total = total + cycle_sums(time_s, fields, feature.xyz)
+        add_cycle_sums(total, time_s, fields, feature.xyz)
         for fold, (start_s, end_s) in enumerate(zip(left_out_from_s, left_out_until_s, strict=True)):
             is_near = (time_s[:, 0] >= start_s) & (time_s[:, 0] < end_s)
             if is_near.any():
-                left_out[fold] = left_out[fold] + cycle_sums(time_s[is_near], fields[is_near], feature.xyz)
+                add_cycle_sums(left_out[fold], time_s[is_near], fields[is_near], feature.xyz)
     feature.coefficients[:] = solve_cycle(total, len(pairs))
-    feature.fold_coefficients = torch.stack([solve_cycle(total - sums, len(pairs)) for sums in left_out])
+    feature.fold_coefficients = torch.stack([solve_cycle(sums.neg_().add_(total), len(pairs)) for sums in left_out])
     feature.fold_starts_s = torch.tensor(fold_starts_s, dtype=torch.float64)
 
 
@@ -189,14 +198,15 @@ def _fit_offsets(downscaling: Downscaling, samples: Samples, pairs: np.ndarray) 
     xyz, count = grid_xyz(fine), len(samples.truth_targets)
     offsets = downscaling.offsets[:, :count]  # any other target has none
     masks = samples.truth.manifest.masks_of(samples.truth_targets)
-    sums, mean_departure, mean_terms, whole_pairs = (torch.zeros(()) for _ in range(4))
+    sums = torch.zeros(fine.size, CYCLE_TERMS, CYCLE_TERMS + count)
+    mean_departure, mean_terms, whole_pairs = (torch.zeros(()) for _ in range(3))
     for block in blocks(len(pairs), block_length(_WORKING_COPIES * count, fine)):
         time_s = torch.from_numpy(samples.time_s[pairs[block]])
         interpolated = regrid(samples.coarse_targets(pairs[block])[:, :, :count], coarse, fine, CUBIC)
         departures = torch.from_numpy(filled(samples.true_targets(pairs[block]) - interpolated, masks))
         is_whole = ~departures.isnan().any(1, keepdim=True)  # a pair with a hole at a point says nothing of it
         departures, whole_pairs = torch.where(is_whole, departures, 0), whole_pairs + is_whole[:, 0].sum(0)
-        sums = sums + cycle_sums(time_s, departures.flatten(3), xyz)
+        add_cycle_sums(sums, time_s, departures.flatten(3), xyz)
         mean_departure = mean_departure + departures[:, 1].sum(0) / len(pairs)
         mean_terms = mean_terms + cycle_terms(time_s[:, 1], xyz).sum(0) / len(pairs)
     mean_departure = mean_departure * (len(pairs) / whole_pairs.clamp(min=1))
