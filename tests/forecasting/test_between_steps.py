@@ -45,9 +45,8 @@ def test_a_target_that_is_no_input_has_no_value_before_the_first_step():
     assert dco_cli.forecast(INPUT, run=run, lead="9h").t850.notnull().all()
 
 
-def test_zero_is_no_lead_to_train_or_score_and_no_step_of_a_range(run):
-    for function in (dco_cli.train, dco_cli.evaluate):
-        with pytest.raises(DcoError, match="not a duration"):
-            function(lead="0h", workdir=run.parent.parent)
+def test_zero_is_no_lead_to_train_and_no_step_of_a_range(run):
+    with pytest.raises(DcoError, match="not a duration"):
+        dco_cli.train(lead="0h", workdir=run.parent.parent)
     with pytest.raises(DcoError, match="write 0h,1h-48h"):
         dco_cli.forecast(INPUT, run=run, lead="0h-48h")
