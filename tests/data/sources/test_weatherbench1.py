@@ -137,10 +137,10 @@ def test_the_default_plan_takes_one_request_for_each_file_and_all_in_one_round(f
 def test_the_disk_needed_leaves_out_the_data_set_while_downloads_take_their_most(full_size_server, dco):
     """Five downloads of 13 levels, packed and unpacked, take 8.6 GB, and the pieces 3.7 GB.
 
-    The features are 2 IMFs of 5 targets, at 8,768 times and 2,048 points, in 4 bytes each.
+    The features are 2 IMFs of 5 targets, at 8,768 times and 2,048 points, in float16.
     """
     out = dco("prepare", "--scale", "small", "--url", full_size_server.url, "--dry-run").out
-    assert "Transfer     14.8 GB" in out and "up to 12.3 GB (data set 3.7 GB, features 718.3 MB)" in out
+    assert "Transfer     14.8 GB" in out and "up to 12.3 GB (data set 3.7 GB, features 359.1 MB)" in out
 
 
 def test_the_user_is_told_what_is_going_on_before_the_first_reply(server, capsys, dco):
