@@ -2,16 +2,18 @@
 
 python benchmarks/simulate.py sample dco_cli/assets/sample.nc
 python benchmarks/simulate.py archive FOLDER --years 2016 2018
+python benchmarks/simulate.py targets FOLDER --years 2009 2018
 
 `sample` writes the demo's data. `archive` writes all 54 inputs in WeatherBench 1's layout, to be read
-with `dco prepare --url FOLDER`.
+with `dco prepare --url FOLDER`. `targets` writes the paper's five targets, a file for each year, to be read with
+`dco prepare FOLDER`.
 """
 
 import argparse
 import itertools
 import tempfile
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 
 import jcm
@@ -46,6 +48,8 @@ VARIABLES = {
     "u10": ("10m_u_component_of_wind", "surface_flux.u0", "m s**-1", 0.04),
     "v10": ("10m_v_component_of_wind", "surface_flux.v0", "m s**-1", 0.04),
 }
+# The paper's targets, as NetCDF names and levels.
+TARGETS = {"t2m": None, "u10": None, "v10": None, "t": 850, "z": 500}
 
 
 def on_small_grid(field: xr.DataArray, units: str) -> xr.DataArray:
@@ -73,8 +77,8 @@ def on_pressure_levels(state: xr.Dataset, name: str) -> xr.DataArray:
     return xr.DataArray(values * (100 if name == "r" else 1), coords, field.dims)
 
 
-def simulate(start: pd.Timestamp) -> Iterator[xr.Dataset]:
-    """Endless stretches of weather, the first of which ends at `start`."""
+def simulate(start: pd.Timestamp, names: Collection[str]) -> Iterator[xr.Dataset]:
+    """Endless stretches of these variables, the first of which ends at `start`."""
     coords = get_speedy_coords()
     terrain = TerrainData.from_file(BOUNDARIES / "terrain.nc", coords)
     launch = start - pd.Timedelta(days=SPIN_UP_DAYS + STRETCH_DAYS)
@@ -85,15 +89,16 @@ def simulate(start: pd.Timestamp) -> Iterator[xr.Dataset]:
         state = model.resume(forcing=forcing, save_interval=0.125, total_time=STRETCH_DAYS).to_xarray()
         state = state.assign_coords(time=state.time.values.astype("datetime64[s]"))
         fields = {}
-        for name, (_, jcm_name, units, _) in VARIABLES.items():
+        for name in names:
+            _, jcm_name, units, _ = VARIABLES[name]
             field = on_pressure_levels(state, name) if "level" in state[jcm_name].dims else state[jcm_name]
             fields[name] = on_small_grid(field, units)
         yield xr.Dataset(fields, attrs=ATTRS)
 
 
-def periods(edges: pd.DatetimeIndex) -> Iterator[xr.Dataset]:
+def periods(edges: pd.DatetimeIndex, names: Collection[str]) -> Iterator[xr.Dataset]:
     """One unbroken simulation, cut at `edges`."""
-    stretches = simulate(edges[0])
+    stretches = simulate(edges[0], names)
     pending = [next(stretches)]
     for start, end in itertools.pairwise(edges):
         while pending[-1].time[-1] < end.to_datetime64():
@@ -109,13 +114,35 @@ def constants() -> xr.Dataset:
     return xr.Dataset(fields, attrs=ATTRS)
 
 
+def targets(weather: xr.Dataset) -> xr.Dataset:
+    """The paper's five targets, by their channels' names."""
+    fields = {
+        f"{name}{level or ''}": weather[name].sel(level=level, drop=True) if level else weather[name]
+        for name, level in TARGETS.items()
+    }
+    return xr.Dataset(fields, attrs=ATTRS)
+
+
+def years(first: int, last: int, names: Collection[str]) -> Iterator[tuple[int, xr.Dataset]]:
+    """Each year's number and weather, from the first to the last."""
+    return enumerate(periods(pd.date_range(str(first), str(last + 1), freq="YS"), names), first)
+
+
+def write_targets(folder: Path, first_year: int, last_year: int) -> None:
+    """Write the constants, and a file of the five targets for each of these years."""
+    folder.mkdir(parents=True)
+    constants().to_netcdf(folder / "constants.nc")
+    for year, weather in years(first_year, last_year, TARGETS):
+        targets(weather).astype(np.float32).to_netcdf(folder / f"{year}.nc")
+        print(f"{year} written", flush=True)
+
+
 def write_sample(path: Path) -> None:
     """Write the demo's sample: 54 days of five channels, packed as 16-bit integers."""
-    weather = next(periods(pd.date_range("2016-02-01", periods=2, freq="54D")))
-    sample, encoding = constants(), {}
-    for name, level in (("t2m", None), ("u10", None), ("v10", None), ("t", 850), ("z", 500)):
+    weather = next(periods(pd.date_range("2016-02-01", periods=2, freq="54D"), TARGETS))
+    sample, encoding = constants().assign(targets(weather)), {}
+    for name, level in TARGETS.items():
         channel = f"{name}{level or ''}"
-        sample[channel] = weather[name].sel(level=level, drop=True) if level else weather[name]
         encoding[channel] = {
             "dtype": "int16",
             "scale_factor": VARIABLES[name][3],
@@ -132,8 +159,7 @@ def write_archive(folder: Path, first_year: int, last_year: int) -> None:
     root = folder / "5.625deg"
     (root / "constants").mkdir(parents=True)
     constants().to_netcdf(root / "constants/constants_5.625deg.nc")
-    for weather in periods(pd.date_range(str(first_year), str(last_year + 1), freq="YS")):
-        year = int(weather.time.dt.year[0])
+    for year, weather in years(first_year, last_year, VARIABLES):
         members = [(VARIABLES[name][0], VARIABLES[name][0], weather[[name]]) for name in VARIABLES]
         members.append(("geopotential_500", "geopotential_500hPa", weather[["z"]].sel(level=500)))
         members.append(("temperature_850", "temperature_850hPa", weather[["t"]].sel(level=850)))
@@ -151,11 +177,12 @@ def write_archive(folder: Path, first_year: int, last_year: int) -> None:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("kind", choices=["sample", "archive"])
+    parser.add_argument("kind", choices=["sample", "archive", "targets"])
     parser.add_argument("output", type=Path)
     parser.add_argument("--years", nargs=2, type=int, default=[2016, 2018], metavar=("FIRST", "LAST"))
     arguments = parser.parse_args()
     if arguments.kind == "sample":
         write_sample(arguments.output)
     else:
-        write_archive(arguments.output, *arguments.years)
+        write = write_archive if arguments.kind == "archive" else write_targets
+        write(arguments.output, *arguments.years)
