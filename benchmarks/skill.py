@@ -40,7 +40,10 @@ ROWS = {
     "uk-9h": Row("uk", "ERA5", "9h", ["t2m"]),
 }
 # neuraloperator's FNO as it comes: the two states in, the change out, and AdamW.
-PLAIN_FNO = {"model": {"name": "fno", "states": "apart"}, "training": {"optimiser": "adamw", "weight_decay": 1e-4}}
+PLAIN_FNO = {
+    "model": {"name": "fno", "states": "apart", "width": 32, "slot_count": 16, "linear_skip": False},
+    "training": {"optimiser": "adamw", "weight_decay": 1e-4},
+}
 CONFIGS = {name: {"model": {"name": name}} for name in BUILT_IN} | {"plain-fno": PLAIN_FNO}
 
 

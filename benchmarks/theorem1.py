@@ -4,14 +4,14 @@ python benchmarks/theorem1.py
 
 The two input functions are random sums of six spherical harmonics, and the operator is
 G(u_{t-1})(u_t, y) = sin(u_t(y)) * u_{t-1}(y) + tanh(u_t(y)) ** 2. Every step draws new functions, so the
-error is one of approximation, not of too little data. The model is the paper's, less EMD.
+error is one of approximation, not of too little data. The model has global slots, and no EMD.
 """
 
 import torch
 
 from dco_cli.geometry.grid import Grid
 from dco_cli.models.operators.base import Sizes
-from dco_cli.models.operators.dco import DCO, GlobalConfig
+from dco_cli.models.operators.dco import DCO, GlobalDCOConfig
 from dco_cli.models.queries import Queries
 
 GRID = Grid.regular(22.5)
@@ -29,7 +29,7 @@ def sample(count: int) -> tuple[tuple[torch.Tensor, ...], torch.Tensor]:
 
 def relative_error(slots: int, seed: int) -> float:
     torch.manual_seed(seed)
-    config = GlobalConfig(slots="global", shared_values=True, width=96, key_width=16, slot_count=slots)
+    config = GlobalDCOConfig(slots="global", shared_values=True, width=96, key_width=16, slot_count=slots)
     model = DCO(config, Sizes(GRID, groups=2, maps=1, outputs=1))
     optimiser = torch.optim.Adam(model.parameters(), fused=True)
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 4e-3, total_steps=STEPS, pct_start=0.1)

@@ -13,13 +13,15 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, ValidationIn
 from dco_cli.errors import DcoError
 from dco_cli.sizes import MAX_IMFS
 
-Preset = Literal["default", "paper"]
+Preset = Literal["default", "paper", "global"]
 ImfsOf = Literal["targets", "inputs"]
+ImfsAlong = Literal["flattened", "axes"]
 States = Literal["both", "apart"]
 Output = Literal["change", "field"]
 Optimiser = Literal["muon", "adamw"]
 Launch = Literal["eager", "graph", "compiled"]
 Imfs = Annotated[int, Field(ge=0, le=MAX_IMFS)]
+ImfGain = Annotated[float, Field(gt=0, le=100)]
 Steps = Annotated[int, Field(ge=1, le=10**9)]
 Minutes = Annotated[float, Field(gt=0, le=10**6)]
 Seed = Annotated[int, Field(ge=0, lt=2**32)]
@@ -79,6 +81,8 @@ class ModelOptions(_ModelSection):
     output: Output | None = None
     imfs: Imfs | None = None
     imfs_of: ImfsOf | None = None
+    imfs_along: ImfsAlong | None = None
+    imf_gain: ImfGain | None = None
     scattering: bool | None = None
     mirror: bool | None = None
 
@@ -128,6 +132,8 @@ class ModelConfig(_ModelSection):
     output: Output
     imfs: Imfs
     imfs_of: ImfsOf  # which of the inputs get them
+    imfs_along: ImfsAlong  # the field as one signal, or each row and each column as its own
+    imf_gain: ImfGain  # the factor on them
     scattering: bool  # whether wavelet scattering joins each state, in place of its IMFs
     mirror: bool  # whether it learns from the north-south flip too, and averages the two forecasts
 

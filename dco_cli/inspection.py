@@ -59,7 +59,7 @@ def _stored(thing: Location, space: Workspace) -> dict[str, Any] | None:
     given, name = as_path(thing), fspath(thing)
     if is_work_folder(given):
         return _workspace(Workspace(given))
-    named = [path for folders in (space.runs, space.data) for path in folders.finished() if path.name == name]
+    named = [path for folders in (space.runs, space.data) if (path := folders.named(name))]
     for path in [given] if given.exists() else named:
         if (path / MANIFEST).is_file():
             return _run(path) if kind_of(path) == "run" else _data_set(path)

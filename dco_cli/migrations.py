@@ -94,14 +94,19 @@ def _run_1_to_2(run: Json) -> Json:
         "averages_flips": model["mirror"],
         "imfs": 0 if model["scattering"] else model["imfs"],
         "imf_channels": [one["name"] for one in task["channels"] if one["role"] in ("prognostic", "forcing")],
+        "imfs_along": "flattened",
         "sifts": run["sifts"],
     }
     config = run["config"] | {"model": {key: model[key] for key in _SHARED_KEYS.split()} | operator_settings}
-    config["model"]["imfs_of"] = "inputs"
+    config["model"] |= {"imfs_of": "inputs", "imfs_along": "flattened", "imf_gain": _imf_gain(model)}
     config["training"] = config["training"] | {"mse_share": 0.5}  # which only an ensemble reads
     config["channels"] = {}
     kept = {key: value for key, value in run.items() if key not in ("leads", "sifts")}
     return kept | {"config": config, "spec": spec, "training_weather": _training_weather(run["data"])}
+
+
+def _imf_gain(model: Json) -> float:
+    return 0.1 if model["slots"] == "anchored" else 1.0
 
 
 def _task(run: Json) -> Json:
@@ -136,16 +141,18 @@ def _operator_settings(model: Json) -> Json:
     if model["name"] not in _OPERATOR_KEYS:
         return {key: model[key] for key, default in _OWN_OPERATOR_DEFAULTS.items() if model[key] != default}
     settings = {key: model[key] for key in _OPERATOR_KEYS[model["name"]].split()}
+    if model["name"] == "fno":
+        return settings | {"linear_skip": False}
     if model["name"] != "dco":
-        return settings
+        return settings | {"slots": "global", "dropout": 0}
     if model["slots"] == "global":
-        return settings | {"shared_values": model["output"] == "field"}
+        return settings | {"shared_values": model["output"] == "field", "dropout": 0}
     depth, blocks = min(model["depth"], 64), []
     for index in range(depth):
         blocks += ["coarse"] * (index == depth // 3) + ["advection"] * (index == depth // 2)
         blocks.append("wide" if index % 2 else "latitude")
     anchored = {"subdivision": model["subdivision"], "dropout": model["dropout"]}
-    anchored |= {"layer_norm": False, "patches": [], "fine_blocks": []}
+    anchored |= {"layer_norm": False, "patches": [], "fine_blocks": [], "value_spread": 0}
     return settings | anchored | {"blocks": blocks, "coarse_factor": 4, "flows": 4}
 
 
@@ -156,7 +163,7 @@ def _feature_groups(model: Json, task: Json) -> list[list[Json]]:
     def modes(state: str) -> list[Json]:
         if model["scattering"]:
             return feature("scattering", state=state)
-        return feature("imfs", model["imfs"], state=state, gain=0.1 if model["slots"] == "anchored" else 1.0)
+        return feature("imfs", model["imfs"], state=state, gain=_imf_gain(model))
 
     roles = {channel["role"] for channel in task["channels"]}
     shared = feature("static", "static" in roles) + feature("lead_time", len(task["leads"]) > 1)
@@ -245,8 +252,17 @@ def _value_range(moments: Json) -> Json:
     }
 
 
+def _study_1_to_2(study: Json) -> Json:
+    """Format 1's paper preset is now the global one. The study's runs and results keep their names."""
+    return study | {"renamed_presets": {"paper": "global"}}
+
+
 # For each kind of stored thing, the step from format 1 to 2, then that from 2 to 3...
-_STEPS: dict[str, list[Callable[[Json], Json]]] = {"run": [_run_1_to_2], "data set": [_data_set_1_to_2]}
+_STEPS: dict[str, list[Callable[[Json], Json]]] = {
+    "run": [_run_1_to_2],
+    "data set": [_data_set_1_to_2],
+    "study": [_study_1_to_2],
+}
 
 
 def newest_format(kind: str) -> int:

@@ -167,6 +167,7 @@ class ModelSpec(_Frozen):
     averages_flips: bool
     imfs: int = Field(ge=0, le=MAX_IMFS)  # of each of the `imf_channels`, in a state
     imf_channels: list[str]  # some of the inputs, in their order
+    imfs_along: Literal["flattened", "axes"]  # the field as one signal, or each row and each column as its own
     sifts: int = Field(ge=1, le=100)  # for each IMF
 
     @property

@@ -24,9 +24,9 @@ from dco_cli.data.sources.weatherbench2 import STORES
 from dco_cli.geometry.grid import Grid
 from dco_cli.models.features import FEATURES
 from dco_cli.models.operators import registry
-from dco_cli.models.operators.base import Situation
+from dco_cli.models.operators.base import Allowance, Situation
 from dco_cli.models.operators.blocks import BlockName, default_blocks
-from dco_cli.models.operators.dco import AnchoredConfig
+from dco_cli.models.operators.dco import AnchoredDCOConfig as AnchoredConfig
 from dco_cli.runs import Run
 from dco_cli.spec import ModelSpec, Role
 from dco_cli.storage.manifests import RunManifest
@@ -217,22 +217,23 @@ def test_the_configs_shown_are_valid(own_model, text):
 
 
 def test_the_keys_and_defaults_stated_for_each_operator_are_its_own():
-    header, *rows = table("training.md", "Keys of each operator")
-    assert {name for title in header for name in names(title)} == set(registry.BUILT_IN)
-    for column, title in enumerate(header[1:], 1):
-        stated = {row[0].strip("`"): row[column].replace("`", "") for row in rows if row[column] != "-"}
-        for name in names(title):
-            config = operator_config(name, {"slots": "global"} if "global" in title else {}).model_dump()
-            defaults = {key: json.dumps(value).strip('"') for key, value in config.items()}
-            if "blocks" in config:
-                sized = ("width", "depth", "dropout", "layer_norm", "patches")
-                defaults |= {"blocks": "From depth"} | dict.fromkeys(sized, "Sized")
-            assert stated == defaults
+    allowance = Allowance(Grid.regular(5.625), 144, 10_000, 2, 1, 16, 2, [], False, 0)
+    for number, slots in enumerate(("anchored", "global")):
+        header, *rows = table("training.md", "Keys of each operator", number)
+        assert {name for title in header for name in names(title)} | {"fno"} == set(registry.BUILT_IN)
+        for column, title in enumerate(header[1:], 1):
+            stated = {row[0].strip("`"): row[column].replace("`", "") for row in rows if row[column] != "-"}
+            for name in names(title):
+                config = operator_config(name, {} if name == "fno" else {"slots": slots})
+                defaults = {key: json.dumps(value).strip('"') for key, value in config.model_dump().items()}
+                defaults |= dict.fromkeys(config.sized(allowance), "Sized")
+                assert stated == defaults | ({"blocks": "From depth"} if "blocks" in defaults else {})
 
 
 def test_every_key_is_explained():
     assert listed("training.md", "Keys of every model") == set(ModelOptions.model_fields)
-    assert listed("training.md", "Keys of each operator", 1) == listed("training.md", "Keys of each operator")
+    anchored, global_slots, explained = (listed("training.md", "Keys of each operator", n) for n in range(3))
+    assert explained == anchored | global_slots
     assert listed("training.md", "Keys of training") == set(TrainingOptions.model_fields)
     assert listed("training.md", "Keys of a channel") == set(ChannelOptions.model_fields)
 

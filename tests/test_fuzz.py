@@ -314,7 +314,11 @@ def test_any_points_lie_on_the_earth(text, with_elevation):
 @st.composite
 def valid_configs(draw):
     """TOML, with the settings that it gives."""
-    model = {"width": st.integers(4, 4096), "preset": st.sampled_from(["default", "paper"]), "mirror": st.booleans()}
+    model = {
+        "width": st.integers(4, 4096),
+        "preset": st.sampled_from(["default", "paper", "global"]),
+        "mirror": st.booleans(),
+    }
     training = {"steps": st.integers(1, 10**9), "learning_rate": st.floats(1e-9, 1), "seed": st.integers(0, 2**32 - 1)}
     sections = {"model": st.fixed_dictionaries({}, optional=model), "training": st.fixed_dictionaries(training)}
     chosen = draw(st.fixed_dictionaries(sections))

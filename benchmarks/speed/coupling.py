@@ -1,10 +1,10 @@
-"""Equation 2 in the paper preset: the fused kernel beside einsum and softmax, each in a process of its own."""
+"""Equation 2 over global slots: the fused kernel beside einsum and softmax, each in a process of its own."""
 
 from collections.abc import Iterator
 
 from benchmarks.speed.timing import Folders, Row, Timing, process, python
 
-# The paper preset's sizes: a batch of 8, 5 targets, 128 slots and keys of 32.
+# A batch of 8, 5 targets, 128 slots and keys of 32.
 _SCRIPT = """
 import sys, torch
 from benchmarks.speed.timing import best_of

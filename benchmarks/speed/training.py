@@ -30,7 +30,9 @@ FNO_MINUTES = 1
 def deeponet_rows(folders: Folders) -> Iterator[Row]:
     keep_freed_memory()
     data = DataSet(prepared(folders.data, "upper", folders.scratch))
-    steps = Steps(data, "cpu", model={"name": "deeponet", "preset": "paper"})
+    steps = Steps(
+        data, "cpu", model={"name": "deeponet", "preset": "global", "width": 128, "slot_count": 128, "dropout": 0}
+    )
     size = steps.run.config.training.batch_size
     ours = Timing(min(steps.pace(100).step_s for _ in range(3)) / size)
     yield Row(f"DeepONet on `upper`, a sample in batches of {size}", ours, "DeepXDE", _deepxde(steps))

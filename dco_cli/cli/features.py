@@ -26,6 +26,10 @@ def command(
         Literal["targets", "inputs"],
         Option(help="Which fields: the targets among the inputs, as the default preset takes them, or all inputs."),
     ] = "targets",
+    along: Annotated[
+        Literal["flattened", "axes"],
+        Option(help="How to read a field: flattened into one signal, or along its axes, each row and each column."),
+    ] = "flattened",
     engine: Annotated[
         Engine, Option(help="fast is a compiled kernel. pyemd is PyEMD itself, which gives the same IMFs, slowly.")
     ] = "fast",
@@ -36,5 +40,5 @@ def command(
 
     These are the empirical mode decomposition of each field. Training computes them when they are missing.
     """
-    folder = dco_cli.features(data, imfs=imfs, of=of, engine=engine, cluster=cluster, workdir=workdir)
+    folder = dco_cli.features(data, imfs=imfs, of=of, along=along, engine=engine, cluster=cluster, workdir=workdir)
     say(f"The features are at {folder}")

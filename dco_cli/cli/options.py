@@ -16,7 +16,8 @@ def data_names() -> list[str]:
 
 def run_names() -> list[str]:
     """The work folder's runs, for the shell to complete."""
-    return [path.name for path in Workspace().runs.finished()]
+    runs = Workspace().runs
+    return [*(path.name for path in runs.finished()), *runs.of_studies()]
 
 
 def command_line(*words: object, workdir: Path | None) -> str:

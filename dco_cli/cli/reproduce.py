@@ -16,14 +16,20 @@ def command(
     truth: Annotated[
         list[str] | None,
         Option(
-            help="A finer data set, or finer files, of the same times. May be repeated. Without it, the parts that "
-            "need one are left out.",
+            help="A finer data set, or finer files, of the same times. May be repeated. Without it, the data is "
+            "its own finer truth, for runs that read a copy at half the resolution.",
             metavar="NAME|FILE",
             autocompletion=data_names,
         ),
     ] = None,
     rename: Rename = None,
-    minutes: Annotated[float, Option(help="The training time of all runs together.", metavar="N")] = 60,
+    minutes: Annotated[
+        float,
+        Option(
+            help="The training time of all runs together. Resume with more to train on those that have not converged.",
+            metavar="N",
+        ),
+    ] = 60,
     seeds: Annotated[int, Option(help="How many times to train each model.", metavar="N")] = 1,
     only: Annotated[
         list[str] | None,
@@ -42,13 +48,16 @@ def command(
     presets: Annotated[
         list[str] | None,
         Option(
-            help="The presets to train each model in: paper, default or paper,default. Default: both.",
+            help="The presets to train each model in, among global, paper and default. Default: paper,default.",
             metavar="LIST",
         ),
     ] = None,
     leads: Annotated[
         list[str] | None,
-        Option(help="The lead times. Default: those of 3h,6h,9h,12h that the data allows.", metavar="LIST"),
+        Option(
+            help="The lead times. Default: those of 3h,6h,9h,12h that the data allows, or else one step.",
+            metavar="LIST",
+        ),
     ] = None,
     name: Annotated[
         str | None, Option(help="What to call the study. Default: the data set's name.", metavar="TEXT")
@@ -87,4 +96,4 @@ def command(
         workdir=workdir,
     )
     if not dry_run:
-        say(f"\nThe report is at {report}, with its numbers in {report.with_name('results.csv')}")
+        say(f"\nThe report is at {report}. Beside it are results.csv, tables/ and figures/.")

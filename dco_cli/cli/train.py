@@ -47,7 +47,10 @@ def command(
     ] = None,
     preset: Annotated[
         str | None,
-        Option(help="The model's settings: default, or paper for the paper's text taken literally.", metavar="NAME"),
+        Option(
+            help="The model's settings: default, paper, or global for the paper's with fully connected networks.",
+            metavar="NAME",
+        ),
     ] = None,
     steps: Annotated[
         int | None,

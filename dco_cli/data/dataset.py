@@ -46,7 +46,7 @@ class DataSet:
     def matching(cls, wanted: DataManifest, name: Location | None, workdir: Location | None, old_name: str) -> Self:
         """The very data that a run was trained on: `name` if given, or else any with its fingerprint."""
         folders = Workspace(workdir).data
-        paths = folders.finished() if name is None else [folders.find(name)]
+        paths = [*folders.finished(), *folders.of_studies().values()] if name is None else [folders.find(name)]
         for path in sorted(paths, key=lambda path: path.name != old_name):
             # Another data set that cannot be read is no concern of this run's.
             with nullcontext() if name or path.name == old_name else suppress(DcoError):

@@ -1,9 +1,11 @@
 """From files, or a public source, to a data set."""
 
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
 
+from dco_cli.data.dataset import DataSet
 from dco_cli.data.files import Files
 from dco_cli.data.fingerprint import data_set_fingerprint
 from dco_cli.data.naming import Renames
@@ -15,7 +17,7 @@ from dco_cli.data.store import STORE
 from dco_cli.data.writer import THREADS, Holes, write_data_set
 from dco_cli.errors import DcoError, listing
 from dco_cli.geometry.area import Area, AreaText
-from dco_cli.geometry.grid import SCALES_DEG
+from dco_cli.geometry.grid import SCALES_DEG, Grid
 from dco_cli.progress import log, track
 from dco_cli.storage.manifests import DataManifest
 from dco_cli.storage.staging import discard, staged
@@ -130,6 +132,15 @@ def prepare(
             with open_workers(cluster, THREADS) as workers, claim as name:
                 _build(path := folders.path(name), series, selection, holes, workers)
     return path
+
+
+def prepare_on_grid(data: DataSet, grid: Grid, path: Path) -> None:
+    """Copy a data set to `path`, with the same channels, times and periods, on another grid."""
+    manifest = data.manifest
+    split = parse_time(manifest.val_from), parse_time(manifest.test_from)
+    options = DataOptions("native", manifest.inputs, manifest.targets, manifest.step, None, *split, "refuse", None)
+    with open_series(data.path / STORE) as series, open_workers(None, THREADS) as workers:
+        _build(path, series, replace(select(series, options), grid=grid), "refuse", workers)
 
 
 def _build(path: Path, series: Series, chosen: Selection, holes: Holes, workers: Workers) -> None:

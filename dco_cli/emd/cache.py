@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 from filelock import FileLock
 
-from dco_cli.config import ImfsOf
+from dco_cli.config import ImfsAlong, ImfsOf
 from dco_cli.data.dataset import DataSet
 from dco_cli.emd import SIFTS, Engine
 from dco_cli.emd.decompose import state_imfs
@@ -36,6 +36,7 @@ def features(
     *,
     imfs: int = DEFAULT_IMFS,
     of: ImfsOf = "targets",
+    along: ImfsAlong = "flattened",
     engine: Engine = "fast",
     cluster: str | None = None,
     workdir: Location | None = None,
@@ -46,6 +47,7 @@ def features(
         data: A data set's name or folder. Default: the newest.
         imfs: How many IMFs of each field. Later runs take as many, unless this is 0.
         of: Which fields: those of the inputs that are "targets" too, as the default preset takes them, or all "inputs".
+        along: "flattened" reads a field as one signal. "axes" reads each row and each column as its own.
         engine: "fast" for the compiled kernel, or "pyemd" for PyEMD itself: the same IMFs, slowly.
         cluster: The address of a Dask scheduler, whose workers share this machine's files.
         workdir: The work folder. Default: `DCO_WORKDIR`, or `./dco-work`.
@@ -55,7 +57,7 @@ def features(
     data_set = DataSet.find(data, workdir)
     if imfs and data_set.manifest.with_holes:
         raise DcoError(f"'{data_set.name}' has missing values that come and go. As a --truth, it needs no features.")
-    folder = _compute(data_set, imfs, data_set.manifest.imf_channels(of), engine, cluster)
+    folder = _compute(data_set, imfs, data_set.manifest.imf_channels(of), along, engine, cluster)
     if imfs and chosen_imfs(data_set) != imfs:
         chosen = FeatureManifest.load(folder).model_copy(update={"chosen": True})
         chosen.save(folder)  # which also makes it the newest
@@ -71,15 +73,15 @@ def chosen_imfs(data: DataSet) -> int:
 class CachedImfs:
     """Some channels' first IMFs, which are computed if no cache holds them. Those do not depend on how many follow."""
 
-    def __init__(self, data: DataSet, imfs: int, names: list[str]) -> None:
+    def __init__(self, data: DataSet, imfs: int, names: list[str], along: ImfsAlong = "flattened") -> None:
         with data.manifest.staying_at(data.path):
             held = {
                 path: cache.channels or data.manifest.changing_inputs
                 for path, cache in _caches(data).items()
-                if cache.imfs >= imfs
+                if cache.imfs >= imfs and cache.along == along
             }
             enough = [path for path, channels in held.items() if set(names) <= set(channels)]
-            folder = enough[-1] if enough else _compute(data, imfs, names, "fast")
+            folder = enough[-1] if enough else _compute(data, imfs, names, along, "fast")
             self._rows = RowReader(folder / _IMFS)
         self._imfs, self._columns = imfs, [held.get(folder, names).index(name) for name in names]
 
@@ -102,10 +104,15 @@ def _caches(data: DataSet) -> dict[Path, FeatureManifest]:
     }
 
 
-def _compute(data: DataSet, imfs: int, names: list[str], engine: Engine, cluster: str | None = None) -> Path:
+def _compute(
+    data: DataSet, imfs: int, names: list[str], along: ImfsAlong, engine: Engine, cluster: str | None = None
+) -> Path:
     """Make the cache, unless it is there, and return its folder."""
     manifest = data.manifest
-    path = _cache_folders(data).path(f"{imfs}-imfs-{engine}{'' if names == manifest.changing_inputs else '-targets'}")
+    name = f"{imfs}-imfs-{engine}"
+    name += "" if names == manifest.changing_inputs else "-targets"
+    name += "" if along == "flattened" else f"-{along}"
+    path = _cache_folders(data).path(name)
     # Runs that start together wait for the first to make the cache. One that is there needs no right to write.
     lock = nullcontext() if path in _caches(data) else FileLock(path.with_name(f".{path.name}.lock"))
     with writing(path), lock:
@@ -115,11 +122,13 @@ def _compute(data: DataSet, imfs: int, names: list[str], engine: Engine, cluster
         with staged(path.absolute()) as folder, open_workers(cluster) as workers, manifest.staying_at(data.path):
             values = manifest.time_count * len(names) * manifest.grid.size
             require_room(data.path, cache_bytes(values, imfs), "The feature cache")
-            _write(data, folder, imfs, names, engine, workers)
+            _write(data, folder, imfs, names, along, engine, workers)
     return path
 
 
-def _write(data: DataSet, folder: Path, imfs: int, names: list[str], engine: Engine, workers: Workers) -> None:
+def _write(
+    data: DataSet, folder: Path, imfs: int, names: list[str], along: ImfsAlong, engine: Engine, workers: Workers
+) -> None:
     manifest, shape = data.manifest, data.grid.shape
     time_count = manifest.time_count
     folder.mkdir()
@@ -127,6 +136,7 @@ def _write(data: DataSet, folder: Path, imfs: int, names: list[str], engine: Eng
     writer = _CacheWriter(
         data=data,
         imfs=imfs,
+        along=along,
         engine=engine,
         names=names,
         imfs_file=RowWriter.create(folder / _IMFS, "<f2", (time_count, len(names), imfs, *shape)),
@@ -140,7 +150,13 @@ def _write(data: DataSet, folder: Path, imfs: int, names: list[str], engine: Eng
         for count in written:
             advance(count)
     FeatureManifest(
-        fingerprint=manifest.fingerprint, imfs=imfs, channels=names, sifts=SIFTS, engine=engine, chosen=False
+        fingerprint=manifest.fingerprint,
+        imfs=imfs,
+        channels=names,
+        along=along,
+        sifts=SIFTS,
+        engine=engine,
+        chosen=False,
     ).save(folder)
 
 
@@ -150,6 +166,7 @@ class _CacheWriter:
 
     data: DataSet
     imfs: int
+    along: ImfsAlong
     engine: Engine
     names: list[str]
     imfs_file: RowWriter
@@ -161,5 +178,6 @@ class _CacheWriter:
         states = self.data.read_filled(self.names, block)
         with self.imfs_file.open_at(block.start) as file:
             for part in blocks(len(states), math.ceil(_PART_BYTES / states[0].nbytes)):
-                file.write(state_imfs(states[part], moments, self.imfs, SIFTS, self.engine, threads=1).data)
+                imfs = state_imfs(states[part], moments, self.imfs, SIFTS, self.engine, threads=1, along=self.along)
+                file.write(imfs.data)
         return len(states)

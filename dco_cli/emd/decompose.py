@@ -1,10 +1,11 @@
-"""IMFs of fields. EMD runs over space within one state, row by row: over time it would see the future."""
+"""IMFs of fields. EMD runs over space within one state: over time it would see the future."""
 
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
+from dco_cli.config import ImfsAlong
 from dco_cli.emd import SIFTS, Engine
 from dco_cli.storage.manifests import Moments
 from dco_cli.workers import CORES
@@ -29,6 +30,23 @@ def decompose(
     elif imfs:
         _sift_with_numba(signals, sifts, modes, threads)
     return modes.reshape(*leading, imfs, rows, columns)
+
+
+def decompose_along_axes(
+    fields: np.ndarray, imfs: int, sifts: int = SIFTS, engine: Engine = "fast", threads: int = CORES
+) -> np.ndarray:
+    """As `decompose`, with each row and each column as a signal of its own.
+
+    The modes alternate: the first along the rows, the first along the columns, the second along the rows, and so on.
+    """
+
+    def along_last_axis(signals: np.ndarray, count: int) -> np.ndarray:
+        return decompose(signals[..., None, :], count, sifts, engine, threads)[..., 0, :].swapaxes(-3, -2)
+
+    modes = np.empty((*fields.shape[:-2], imfs, *fields.shape[-2:]), np.float32)
+    modes[..., 0::2, :, :] = along_last_axis(fields, (imfs + 1) // 2)
+    modes[..., 1::2, :, :] = along_last_axis(fields.swapaxes(-2, -1), imfs // 2).swapaxes(-2, -1)
+    return modes
 
 
 def _sift_with_pyemd(signals: np.ndarray, sifts: int, modes: np.ndarray) -> None:
@@ -60,6 +78,7 @@ def state_imfs(
     sifts: int = SIFTS,
     engine: Engine = "fast",
     threads: int = CORES,
+    along: ImfsAlong = "flattened",
 ) -> np.ndarray:
     """Compute the IMFs that a model reads, from states in physical units and each channel's moments.
 
@@ -67,12 +86,18 @@ def state_imfs(
     """
     mean = np.array([m.mean for m in moments], np.float32)[:, None, None]
     scale = np.array([m.scale for m in moments], np.float32)[:, None, None]
-    return standardised_imfs((states - mean) / scale, imfs, sifts, engine, threads)
+    return standardised_imfs((states - mean) / scale, imfs, sifts, engine, threads, along)
 
 
 def standardised_imfs(
-    fields: np.ndarray, imfs: int, sifts: int = SIFTS, engine: Engine = "fast", threads: int = CORES
+    fields: np.ndarray,
+    imfs: int,
+    sifts: int = SIFTS,
+    engine: Engine = "fast",
+    threads: int = CORES,
+    along: ImfsAlong = "flattened",
 ) -> np.ndarray:
     """Compute the IMFs that a model reads, from standardised fields: those of `decompose`, clipped, in float16."""
-    modes = decompose(fields, imfs, sifts, engine, threads)
+    decomposition = decompose if along == "flattened" else decompose_along_axes
+    modes = decomposition(fields, imfs, sifts, engine, threads)
     return modes.clip(-_LARGEST_IMF, _LARGEST_IMF, out=modes).astype(np.float16)

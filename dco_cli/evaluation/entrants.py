@@ -70,7 +70,7 @@ def is_run(one: File, space: Workspace) -> bool:
     if not isinstance(one, str | PathLike):
         return False
     path = as_path(one)
-    if os.fspath(one) in (run.name for run in space.runs.finished()) and (isinstance(one, str) or not path.exists()):
+    if space.runs.named(one) and (isinstance(one, str) or not path.exists()):
         return True
     if (path / MANIFEST).is_file():
         return kind_of(path) != "data set"
@@ -82,7 +82,7 @@ def is_data_set(one: object, space: Workspace) -> bool:
     """Whether it is the name or the folder of one."""
     if not isinstance(one, str | PathLike):
         return False
-    return (as_path(one) / MANIFEST).is_file() or os.fspath(one) in (data.name for data in space.data.finished())
+    return (as_path(one) / MANIFEST).is_file() or space.data.named(one) is not None
 
 
 def load_runs(given: dict[str, File] | None, space: Workspace, device: str) -> dict[str, "Run"]:

@@ -139,7 +139,7 @@ class Forecaster(nn.Module):
             return State(fields, fields.new_empty(*fields.shape[:-2], 0, *fields.shape[-2:]), time_s)
         columns = [self.task.inputs.index(self.task.channel(name)) for name in self.spec.imf_channels]
         standardised = self.normalisation.standardise(fields.detach())[..., columns, :, :].cpu().numpy()
-        imfs = standardised_imfs(standardised, self.spec.imfs, self.spec.sifts)
+        imfs = standardised_imfs(standardised, self.spec.imfs, self.spec.sifts, along=self.spec.imfs_along)
         return State(fields, torch.from_numpy(imfs).to(fields.device), time_s)
 
     def queries(self, lat_deg: np.ndarray, lon_deg: np.ndarray, elevation_m: np.ndarray | None = None) -> Queries:

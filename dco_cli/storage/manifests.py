@@ -21,7 +21,7 @@ from pydantic import (
     model_validator,
 )
 
-from dco_cli.config import Config, ImfsOf
+from dco_cli.config import Config, ImfsAlong, ImfsOf
 from dco_cli.errors import DcoError, listing
 from dco_cli.geometry.grid import Grid
 from dco_cli.geometry.masks import Mask, decoded
@@ -198,6 +198,7 @@ class FeatureManifest(Manifest):
     fingerprint: str
     imfs: int
     channels: list[str] | None = None  # None is all of the changing inputs
+    along: ImfsAlong = "flattened"
     sifts: int
     engine: str
     chosen: bool = True  # as the count for later runs

@@ -33,6 +33,7 @@ class NamedFolders:
     folder: Path
     noun: str  # what messages call one
     command: str  # the command that makes one
+    studies: Path | None = None  # the folder of the studies, which hold some of their own
 
     def path(self, name: str) -> Path:
         """Where `name` lies once it is finished. A name that could reach outside the folder is refused."""
@@ -58,6 +59,23 @@ class NamedFolders:
         folders = sorted(self.folder.glob(".*.partial"), key=lambda path: path.stat().st_mtime_ns)
         return [path.name[1:].removesuffix(".partial") for path in folders]
 
+    def of_studies(self) -> dict[str, Path]:
+        """The finished ones that studies hold, by the names `STUDY/NAME`."""
+        manifests = sorted(self.studies.glob(f"[!.]*/{self.folder.name}/[!.]*/{MANIFEST}")) if self.studies else []
+        return {f"{path.parents[2].name}/{path.parent.name}": path.parent for path in manifests}
+
+    def named(self, name: Location) -> Path | None:
+        """The finished one of this name. A study's is `STUDY/NAME`, or `NAME` alone where nothing else has that."""
+        wanted = os.fspath(name)
+        if own := [folder for folder in self.finished() if folder.name == wanted]:
+            return own[0]
+        if as_path(name).exists():
+            return None
+        held = {full: folder for full, folder in self.of_studies().items() if wanted in (full, folder.name)}
+        if len(held) > 1:
+            raise DcoError(f"Several studies have a {self.noun} '{wanted}'. Choose one of {listing(held)}.")
+        return next(iter(held.values()), None)
+
     def find(self, name: Location | None) -> Path:
         """Find a finished one by its name or its path or, given neither, the newest.
 
@@ -71,10 +89,10 @@ class NamedFolders:
             log.info(f"Using the newest {self.noun}, {finished[-1].name}.")
             return finished[-1]
         path = as_path(name)
-        named = [folder for folder in finished if folder.name == os.fspath(name)]
+        named = self.named(name)
         is_folder = (path / MANIFEST).is_file() and not re.fullmatch(r"\..+\.partial", path.resolve().name)
         if named and (isinstance(name, str) or not is_folder):
-            return named[0]
+            return named
         if is_folder:
             return path
         state = f"is not in {self.folder}"
@@ -130,8 +148,8 @@ class Workspace:
 
     def __init__(self, root: Location | None = None) -> None:
         self.root = as_path(root or os.environ.get("DCO_WORKDIR") or "dco-work")
-        self.data = NamedFolders(self.root / "data", "data set", "dco prepare")
-        self.runs = NamedFolders(self.root / "runs", "run", "dco train")
+        self.studies = NamedFolders(self.root / "studies", "study", "dco reproduce")
+        self.data = NamedFolders(self.root / "data", "data set", "dco prepare", self.studies.folder)
+        self.runs = NamedFolders(self.root / "runs", "run", "dco train", self.studies.folder)
         self.cache = self.root / "cache"  # of forecasting centres' analyses
         self.tensorboard = self.root / "tensorboard"
-        self.studies = NamedFolders(self.root / "studies", "study", "dco reproduce")

@@ -10,23 +10,23 @@ from matplotlib.figure import Figure
 from dco_cli.evaluation.figures.layout import titled_figure
 from dco_cli.evaluation.figures.maps import colour_range, draw_map, is_signed
 from dco_cli.evaluation.figures.run_figures import forecast_and_truth
-from dco_cli.study.plan import Experiment, Part
+from dco_cli.study.plan import PAPER_RIVALS, Experiment, Part
 from dco_cli.study.study import Study
 from dco_cli.times import format_duration, format_time
 
-_PAPERS_MODELS = ("dco", "deeponet", "loca", "ipot")
+_PAPERS_MODELS = ("dco", *PAPER_RIVALS)
 _MOST_CHANNELS = 4  # side by side, within the page's width
 _CURVES_INCHES = (4.2, 3.2)
 _MAP_INCHES = (4.6, 2.2)
 
 
-def figures(study: Study, part: Part, table: pd.DataFrame) -> Iterator[Figure]:
-    """Draw a part's figure for each preset, from its rows of the results in `table`. A table has no figure."""
+def figures(study: Study, part: Part, table: pd.DataFrame) -> Iterator[tuple[str, Figure]]:
+    """Draw a part's figure for each preset, with its name, from its rows of the results. A table has none."""
     for preset in dict.fromkeys(variant.preset for variant in part.variants):
         if part.key == "figure1":
-            yield _stability(study, part, preset, table)
+            yield f"{part.key}-{preset}", _stability(study, part, preset, table)
         elif part.key in ("figure2", "figure3"):
-            yield _maps(study, part, preset)
+            yield f"{part.key}-{preset}", _maps(study, part, preset)
 
 
 def _stability(study: Study, part: Part, preset: str, table: pd.DataFrame) -> Figure:
@@ -39,7 +39,7 @@ def _stability(study: Study, part: Part, preset: str, table: pd.DataFrame) -> Fi
         colour = f"C{index}"
         for axes, lead in zip(curves, part.leads, strict=True):
             for seed in range(study.seeds):
-                if result := study.results.get(Experiment(variant, lead, on_truth=False, seed=seed).name):
+                if result := study.results.get(part.experiment(variant, lead, seed).name):
                     axes.plot(*np.transpose(result.curve), color=colour)
             axes.set(title=format_duration(lead), xlabel="step", ylabel="validation loss", yscale="log")
         rows = table[(table["preset"] == preset) & (table["model"] == variant.label)]
@@ -52,7 +52,7 @@ def _stability(study: Study, part: Part, preset: str, table: pd.DataFrame) -> Fi
 
 def _maps(study: Study, part: Part, preset: str) -> Figure:
     """The last test forecast. Zero-shot maps show the fields, to be searched for seams; the others show errors."""
-    data, lead = study.data, part.leads[0]
+    data, lead = study.inputs(part.on_coarse), part.leads[0]
     truth, window = study.truths.open(part.scale, study.folder), data.windows("test", lead)[-1:]
     names = data.manifest.targets[:_MOST_CHANNELS]
     shown = _shown_experiments(study, part, preset)
@@ -80,6 +80,6 @@ def _maps(study: Study, part: Part, preset: str) -> Figure:
 def _shown_experiments(study: Study, part: Part, preset: str) -> list[Experiment]:
     """The first seed of each finished model: those that the paper shows or, with none of them, all."""
     variants = [variant for variant in part.variants if variant.preset == preset]
-    experiments = [Experiment(variant, part.leads[0], on_truth=False, seed=0) for variant in variants]
+    experiments = [part.experiment(variant, part.leads[0]) for variant in variants]
     finished = [experiment for experiment in experiments if study.results.get(experiment.name)]
     return [experiment for experiment in finished if experiment.variant.model in _PAPERS_MODELS] or finished

@@ -15,11 +15,13 @@ from dco_cli.models.operators.registry import UnknownModelError, model_names, op
 from dco_cli.sizes import MAX_SEEDS
 from dco_cli.storage.staging import discard
 from dco_cli.storage.workspace import MANIFEST, Location, Workspace
-from dco_cli.study.plan import NEEDS_TRUTH, PAPER_LEADS, PARTS, TRIAL_SHARE, plan_parts
+from dco_cli.study.plan import NEEDS_TRUTH, PAPER_LEADS, PARTS, plan_parts
 from dco_cli.study.report import write_report
 from dco_cli.study.results import StudyManifest
+from dco_cli.study.search import TRIAL_SHARE, TRIALS
 from dco_cli.study.study import Study
 from dco_cli.study.truths import Truths
+from dco_cli.study.work import carry_out
 from dco_cli.text import Words, split_words
 from dco_cli.times import Leads, format_duration, parse_leads
 
@@ -54,14 +56,15 @@ def reproduce(
 
     Args:
         data: A data set's name or folder. Default: the newest.
-        truth: Finer data sets or finer files of the same times. Without any, the parts that need them are left out.
+        truth: Finer data sets or finer files of the same times. Without any, the data is its own finer truth, for
+            runs that read a copy at half the resolution.
         rename: The channels' names for variables of the `truth` files that have others, such as `{"H500": "z500"}`.
-        minutes: The training time of all runs together.
+        minutes: The training time of all runs together. To train those again that have not converged, resume with more.
         seeds: How many times to train each model.
         only: Some of "table3", "table4", "table5", "figure1", "figure2" and "figure3". Default: all.
         models: The models to compare, such as "dco,deeponet". Default: all that are installed.
-        presets: "paper", "default" or both. Default: both.
-        leads: The lead times. Default: those of 3, 6, 9 and 12 hours that the data allows.
+        presets: Some of "global", "paper" and "default". Default: the last two.
+        leads: The lead times. Default: those of 3, 6, 9 and 12 hours that the data allows, or else one step.
         name: What to call the study. Default: the data set's name.
         device: "auto", "cpu", "cuda" or "cuda:N".
         overwrite: Start afresh, in place of the study that has this name.
@@ -71,7 +74,7 @@ def reproduce(
         workdir: The work folder. Default: `DCO_WORKDIR`, or `./dco-work`.
 
     Returns:
-        The path of the HTML report, beside which `results.csv` has its numbers. A dry run writes neither.
+        The path of the HTML report, beside which lie `results.csv`, `tables/` and `figures/`. A dry run writes none.
     """
     if not (0 < minutes <= _MOST_MINUTES and 1 <= seeds <= MAX_SEEDS):
         raise DcoError(f"--minutes must be above 0 and up to {_MOST_MINUTES:,}, and --seeds from 1 to {MAX_SEEDS}.")
@@ -83,15 +86,21 @@ def reproduce(
     chosen_models = _among(models, model_names(), "--models")
     if models is None:
         chosen_models = [model for model in chosen_models if _is_usable(model, notes)]
-    keys = _part_keys(only, dataset, truths, notes)
-    chosen_presets = _among(presets, ("paper", "default"), "--presets")
+    name = name or dataset.name
+    folder = space.studies.path(name)
+    stored = StudyManifest.load(folder) if (folder / MANIFEST).exists() and not overwrite else None
+    keys = _part_keys(stored.parts if stored and only is None else only, truths, notes)
+    chosen_presets = _among(
+        "paper,default" if presets is None else presets, ("global", "paper", "default"), "--presets"
+    )
     chosen_leads = _leads(dataset, leads, notes)
 
-    name = name or dataset.name
-    parts = plan_parts(keys, chosen_models, chosen_presets, chosen_leads)
+    renamed_presets = stored.renamed_presets if stored else {}
+    parts = plan_parts(keys, chosen_models, chosen_presets, chosen_leads, bool(truths), renamed_presets)
     for part in parts:
         truths.require_fit(part)
-    study = Study(space.studies.path(name), dataset, truths, parts, seeds, minutes, device, notes)
+    first_minutes = min(minutes, stored.minutes) if stored else minutes
+    study = Study(folder, dataset, truths, parts, seeds, first_minutes, minutes, device, notes)
     manifest = StudyManifest(
         fingerprint=dataset.manifest.fingerprint,
         parts=keys,
@@ -99,9 +108,10 @@ def reproduce(
         presets=chosen_presets,
         leads=[format_duration(lead) for lead in chosen_leads],
         seeds=seeds,
-        minutes=minutes,
+        minutes=first_minutes,
         device=hardware.type,
         truth=truths.identities(),
+        renamed_presets=renamed_presets,
     )
     if not overwrite:
         _require_same(study.folder, manifest)
@@ -113,7 +123,7 @@ def reproduce(
             discard(study.folder)
         _require_same(study.folder, manifest)
         manifest.save(study.folder)
-        study.work()
+        carry_out(study)
         report = write_report(study)
     if study.failures:
         raise DcoError(
@@ -123,19 +133,22 @@ def reproduce(
     return report
 
 
-def _part_keys(only: Words | None, data: DataSet, truths: Truths, notes: list[str]) -> list[str]:
-    """The parts to do. One that lacks its finer truth is an error if it was named, and else goes into `notes`."""
+def _part_keys(only: Words | None, truths: Truths, notes: list[str]) -> list[str]:
+    """The parts to do. One that can have no finer truth is an error if it was named, and else goes into `notes`."""
     keys = _among(only, PARTS, "--only")
     lacking = [] if truths else [key for key in keys if key in NEEDS_TRUTH]
-    if lacking:
-        advice = (
-            f"{listing(lacking)} need(s) the targets on a finer grid, at the same times. Give such files, or a data "
-            "set, as --truth. For ERA5, make one with `dco prepare --scale large "
-            f"--inputs {','.join(data.manifest.targets)},orography,lsm` and the same --source and --years."
+    if not lacking:
+        return keys
+    if truths.coarse_grid:
+        notes.append(
+            f"With no --truth, the inputs of {listing(lacking)} are the data regridded to {truths.coarse_grid}, and "
+            "the data itself is their finer truth."
         )
-        if only is not None:
-            raise DcoError(advice)
-        notes.append(f"Left out: {advice}")
+        return keys
+    advice = f"{listing(lacking)} need(s) a finer --truth, as the data's grid is too small to be made coarser."
+    if only is not None:
+        raise DcoError(advice)
+    notes.append(f"Left out: {advice}")
     return [key for key in keys if key not in lacking]
 
 
@@ -172,9 +185,7 @@ def _leads(data: DataSet, given: Leads | None, notes: list[str]) -> list[timedel
     leads = [lead for lead in PAPER_LEADS if all(data.has_windows(split, lead) for split in PERIOD_NAMES)]
     if ruled_out := [format_duration(lead) for lead in PAPER_LEADS if lead not in leads]:
         notes.append(f"The data set's times, {format_duration(step)} apart, rule out the leads {listing(ruled_out)}.")
-    if not leads:
-        raise DcoError(f"{notes[-1]} Choose others with --leads.")
-    return leads
+    return leads or _leads(data, [step], notes)
 
 
 def _require_same(folder: Path, wanted: StudyManifest) -> None:
@@ -192,8 +203,15 @@ def _require_same(folder: Path, wanted: StudyManifest) -> None:
 
 def _plan(study: Study, manifest: StudyManifest, afresh: bool) -> dict[str, str]:
     """What is still to do and how long it will take, in words."""
-    trials, experiments = (list(study.trials), list(study.experiments)) if afresh else study.remaining()
-    training_minutes = study.run_minutes * (len(experiments) + TRIAL_SHARE * len(trials))
+    experiments = list(study.experiments) if afresh else study.remaining()
+    searches = dict.fromkeys(experiment.variant.parent.key for experiment in experiments)
+    names = [f"search-{key}-{number}" for key in searches for number in range(TRIALS)]
+    trials = [name for name in names if afresh or not study.results.get(name)]
+    planned_minutes = sum(
+        study.run_minutes if afresh else study.longer_minutes(one) or study.run_minutes for one in experiments
+    )
+    spare_minutes = 0 if afresh else max(0, study.spare_minutes)
+    training_minutes = planned_minutes + TRIAL_SHARE * study.run_minutes * len(trials) + spare_minutes
     data = study.data
     test_times = len(data.times[data.period("test")])
     test_values = test_times * data.grid.size * (len(data.manifest.inputs) + _FIXED_COST_CHANNELS)
@@ -205,8 +223,8 @@ def _plan(study: Study, manifest: StudyManifest, afresh: bool) -> dict[str, str]
         "Models": f"{', '.join(manifest.models)}; presets {', '.join(manifest.presets)}",
         "Leads": ", ".join(manifest.leads),
         "Runs": f"{len(experiments)} of {len(study.experiments)} to do, {60 * study.run_minutes:.0f} s each, "
-        f"after {len(trials)} short trials of learning rates",
-        "Time": f"{training_minutes:.1f} minutes of training, "
+        f"after {len(trials)} short trials of rate, size and regularisation",
+        "Time": f"up to {training_minutes:.1f} minutes of training, "
         f"and roughly {other_minutes:.0f} of setting up and scoring",
         **{f"Note {number}": note for number, note in enumerate(study.notes, 1)},
     }

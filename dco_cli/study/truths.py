@@ -1,4 +1,4 @@
-"""Finding or preparing the finer data sets that the study scores against."""
+"""The finer data sets that the study scores against or, where there is none, a coarser copy of its data."""
 
 import hashlib
 from collections.abc import Sequence
@@ -10,7 +10,7 @@ import numpy as np
 from dco_cli.data.dataset import DataSet
 from dco_cli.data.files import Files
 from dco_cli.data.naming import Renames, parse_renames
-from dco_cli.data.prepare import prepare
+from dco_cli.data.prepare import prepare, prepare_on_grid
 from dco_cli.data.series import open_series
 from dco_cli.data.splits import PERIOD_NAMES, Split
 from dco_cli.data.store import STORE
@@ -25,6 +25,7 @@ from dco_cli.study.plan import Part, Scale
 
 _SAMPLED_TIMES = 16  # by whose values a resumed study knows its truth files: to read them whole would be slow
 _FINER_SHARE = 0.95  # of the data's spacing; a truth within rounding of it is no finer
+_COARSE_COPY, _LEAST_COARSE_SIDE = "coarse-inputs", 4
 
 
 class _Recipe(NamedTuple):
@@ -54,7 +55,8 @@ def _at_medium_scale(finer: _Source) -> _Source:
 class Truths:
     """A study's finer truths, from data sets and from files. It is false if there are none.
 
-    The coarsest is the "medium" scale, which runs learn from, and the finest is the "large" one.
+    The coarsest is the "medium" scale, which runs learn from, and the finest is the "large" one. With none, the data
+    itself is both, for runs that read its coarse copy.
     """
 
     def __init__(
@@ -95,7 +97,7 @@ class Truths:
 
     def require_fit(self, part: Part) -> None:
         """Refuse a truth that lacks a target, a place or a time that this part needs."""
-        if part.scale == "small":
+        if part.scale == "small" or not self:
             return
         splits: list[Split] = list(PERIOD_NAMES) if part.on_truth else ["test"]
         windows = [self._data.windows(split, lead) for split in splits for lead in part.leads]
@@ -111,9 +113,29 @@ class Truths:
     def _source(self, scale: Scale) -> _Source:
         return self._sources[max(self._sources) if scale == "medium" else min(self._sources)]
 
+    @property
+    def coarse_grid(self) -> Grid | None:
+        """One of the same extent as the data's, with half the rows and columns. None if that leaves too few."""
+        grid = self._data.grid
+        rows, columns = (-(-size // 2) for size in grid.shape)
+        if min(rows, columns) < _LEAST_COARSE_SIDE:
+            return None
+        east_deg = grid.lon[0] + 360 if grid.wraps else grid.lon[-1]
+        lon_deg = np.linspace(grid.lon[0], east_deg, columns, endpoint=not grid.wraps)
+        return Grid.of(np.linspace(grid.lat[0], grid.lat[-1], rows), lon_deg)
+
+    def coarse_copy(self, study: Path) -> DataSet:
+        """The data on the `coarse_grid`, which is prepared once, in the folder `study`."""
+        path, grid = Workspace(study).data.path(_COARSE_COPY), self.coarse_grid
+        assert grid
+        if not path.exists():
+            log.info(f"Preparing coarse inputs, on {grid}.")
+            prepare_on_grid(self._data, grid, path)
+        return DataSet(path)
+
     def open(self, scale: Scale, study: Path) -> DataSet:
         """The data set to score against at this scale. One that must be prepared goes in the folder `study`."""
-        source = self._data if scale == "small" else self._source(scale).made_from
+        source = self._data if scale == "small" or not self else self._source(scale).made_from
         if isinstance(source, DataSet):
             return source
         files, name, renames = source

@@ -1,7 +1,7 @@
 """The value of every setting that the user left open. They suit the preset, the operator, the data and the device."""
 
 import math
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -27,7 +27,10 @@ _SCARCE_WINDOWS, _PLENTIFUL_WINDOWS = 10**2.5, 10**3.5
 _LEAST_AUGMENTED_SCARCITY = 0.1  # with more data than this, the flips are not worth a forecast's second pass
 _MOST_REVERSAL = 0.3
 _LEAST_WEIGHT_DECAY = 0.05
-_ADDED_WEIGHT_DECAY = {"default": 0.55, "paper": 0.45}  # with scarce data
+_ADDED_WEIGHT_DECAY = 0.55  # with scarce data
+# IMFs jump by a tenth or more under noise far below the data's precision. Kept faint, they cannot shake the forecast
+# or mark a sample for memorising, and a network can still amplify what it finds reliable in them.
+_FAINT_IMF_GAIN = 0.1
 _MSE_SHARE = 0.5  # the mean is learned twice as fast from single samples as from pairs of members
 
 _BATCH_POINTS = {"cpu": 16384, "cuda": 65536}  # grid points times samples, in each process
@@ -43,7 +46,7 @@ _COMPILE_UNITS = 1.8e15  # on an H100, compiling takes 50 s and saves a third of
 class _Schedule(NamedTuple):
     """What a budget comes to."""
 
-    network: Network | None  # of an anchored DCO
+    network: Network  # the convolutional one that suits it
     batch_size: int
     steps: int | None  # as the config has them
     expected_steps: float
@@ -71,10 +74,10 @@ def resolve_config(
     if goal and goal.rollout and chosen.imfs is None:  # those of its own forecasts would be sifted at every pass
         chosen = chosen.model_copy(update={"imfs": 0})
     model = _model_config(chosen, data, has_truth, scarcity)  # as yet unsized
-    is_sized = model.name == "dco" and model.operator_settings["slots"] == "anchored"
-    patches = model.operator_settings["patches"] if is_sized else []
-    if is_sized and "patches" not in chosen.operator_settings:
-        patches = latent_patches(data.grid)
+    networks = preferences_of(model).convolutional_networks
+    patches = latent_patches(data.grid) if networks else []
+    if networks and "patches" in chosen.operator_settings:
+        patches = model.operator_settings["patches"]
     workload = Workload(
         grid=data.grid,
         step=data.manifest.step,
@@ -84,19 +87,16 @@ def resolve_config(
         has_truth=has_truth,
         is_augmented=model.mirror,
         patch=math.prod(patches),
+        networks=networks,
     )
     members = TRAINING_MEMBERS if goal and goal.is_ensemble else 1
-    schedule = _schedule(
-        options.training, model, chosen.operator_settings if is_sized else None, workload, members, processes
-    )
-    if network := schedule.network:
-        sized: dict[str, Any] = {} if Network.chosen(chosen.operator_settings) else network._asdict()
-        sized |= {
-            "patches": patches,
-            "layer_norm": network.needs_layer_norm,
-            "dropout": workload.dropout(network, schedule.samples),
-        }
-        model = _model_config(ModelOptions(**sized | chosen.model_dump()), data, has_truth, scarcity)
+    chosen_network = Network.chosen(chosen.operator_settings)
+    schedule = _schedule(options.training, model, chosen_network, workload, members, processes)
+    allowance = workload.allowance(schedule.network, patches, schedule.samples)
+    sized = operator_class(model.name).parse_config(model.operator_settings).sized(allowance)
+    if chosen_network:
+        sized = {key: value for key, value in sized.items() if key not in Network._fields}
+    model = _model_config(ModelOptions(**sized | chosen.model_dump()), data, has_truth, scarcity)
 
     # A high rate would shake what a fine-tuned run, a rollout or an ensemble has to keep.
     may_boost = not (is_fine_tuning or (goal and (goal.rollout or goal.is_ensemble)))
@@ -120,40 +120,43 @@ def _chosen_or(chosen: Value | None, default: Value) -> Value:
 def _model_config(chosen: ModelOptions, data: DataSet, has_truth: bool, scarcity: float) -> ModelConfig:
     name = _chosen_or(chosen.name, "dco")
     preset = chosen.preset or "default"
-    states = chosen.states or ("apart" if preset == "paper" else "both")
-    output = chosen.output or ("field" if preset == "paper" else "change")
-    scattering = _chosen_or(chosen.scattering, False)
+    is_papers = preset != "default"
+    states = chosen.states or ("apart" if is_papers else "both")
+    output = chosen.output or ("field" if is_papers else "change")
 
     operator = operator_class(name)
-    situation = Situation(preset, output == "change", has_truth, scarcity)
-    settings = operator.defaults(chosen.operator_settings, situation) | chosen.operator_settings
+    situation = Situation(preset, output == "change", has_truth, scarcity, states == "apart")
+    own = operator.parse_config(operator.defaults(chosen.operator_settings, situation) | chosen.operator_settings)
+    scattering = _chosen_or(chosen.scattering, own.preferences.reads_scattering and not chosen.imfs)
     return ModelConfig(
         name=name,
         preset=preset,
         states=states,
         output=output,
         imfs=_chosen_or(chosen.imfs, chosen_imfs(data) if operator.uses_emd and not scattering else 0),
-        imfs_of=chosen.imfs_of or ("inputs" if preset == "paper" else "targets"),
+        imfs_of=chosen.imfs_of or ("inputs" if is_papers else "targets"),
+        imfs_along=chosen.imfs_along or "flattened",
+        imf_gain=chosen.imf_gain or _FAINT_IMF_GAIN,
         scattering=scattering,
         mirror=_chosen_or(chosen.mirror, _gains_from_flips(preset, states, data, scarcity)),
-        **operator.parse_config(settings).model_dump(mode="json"),
+        **own.model_dump(mode="json"),
     )
 
 
 def _gains_from_flips(preset: str, states: str, data: DataSet, scarcity: float) -> bool:
-    can_flip = preset != "paper" and states == "both" and is_symmetric(data.grid)
+    can_flip = preset == "default" and states == "both" and is_symmetric(data.grid)
     return can_flip and scarcity > _LEAST_AUGMENTED_SCARCITY
 
 
 def _schedule(
     chosen: TrainingOptions,
     model: ModelConfig,
-    settings: dict[str, Any] | None,
+    network: Network | None,
     workload: Workload,
     members: int,
     processes: Processes,
 ) -> _Schedule:
-    """`settings` are the user's keys of an operator that is to be sized, or else None."""
+    """`network` is the user's, if they chose one."""
     hardware = processes.device.type
 
     def batch_size(points: float = math.inf) -> int:
@@ -166,11 +169,10 @@ def _schedule(
         units = _TRAINING_SHARE * 60 * chosen.minutes * flops / _FLOPS_PER_UNIT
     elif not chosen.steps:
         units = DEFAULT_UNITS[hardware] * processes.count
-        epochs = _EPOCHS if settings is not None and not workload.is_augmented else _AUGMENTED_EPOCHS
+        epochs = _EPOCHS if workload.networks and not workload.is_augmented else _AUGMENTED_EPOCHS
         most_samples = max(epochs * workload.windows, _LEAST_STEPS * batch_size())
 
-    network = None
-    if settings is not None and not (network := Network.chosen(settings)):
+    if network is None:
         by_steps = chosen.steps and not chosen.minutes
         network = (
             workload.network_for_samples(int(most_samples), hardware)
@@ -178,7 +180,8 @@ def _schedule(
             else workload.network_for_work(units, most_samples)
         )
     samples = min(units / workload.units(network), most_samples)
-    is_free = network and hardware == "cpu" and not chosen.steps  # a GPU is idle with small batches
+    # A GPU is idle with small batches, and so is an operator that asks for large ones.
+    is_free = hardware == "cpu" and not chosen.steps and preferences_of(model).least_batch_size == 1
     size = batch_size(workload.batch_points(samples) if is_free else math.inf)
     if chosen.steps or chosen.minutes:
         return _Schedule(network, size, chosen.steps, max(1, samples / size))
@@ -204,14 +207,14 @@ def _training_config(
     may_boost: bool,
 ) -> TrainingConfig:
     preferences, network = preferences_of(model), schedule.network
-    optimiser = chosen.optimiser or ("adamw" if model.preset == "paper" else "muon")
+    optimiser = chosen.optimiser or ("adamw" if model.preset == "global" else "muon")
     learning_rate = preferences.learning_rate
     if optimiser == "muon":
         # Muon's steps never shrink with the gradient, so at one rate the weights would grow with the run's length.
         learning_rate *= min(1, math.sqrt(_FULL_RATE_STEPS / schedule.expected_steps))
-        learning_rate *= rate_factor(network, schedule.expected_steps, may_boost) if network else 1
+        learning_rate *= rate_factor(network, schedule.expected_steps, may_boost) if workload.networks else 1
 
-    added_decay = _ADDED_WEIGHT_DECAY[model.preset] * workload.scarcity
+    added_decay = _ADDED_WEIGHT_DECAY * workload.scarcity
     # Rain falls where air rises, which is where it would sink if time ran backwards.
     has_rain = any(map(is_precipitation, data.manifest.changing))
     is_reversed = _gains_from_flips(model.preset, model.states, data, scarcity) and not has_rain

@@ -117,6 +117,7 @@ class TrainingJob:
             imfs=spec.imfs,
             main_targets=main_targets,
             imf_channels=spec.imf_channels,
+            imfs_along=spec.imfs_along,
         )
         return of_period("train"), of_period("val", most=most_validation_windows(manifest))
 

@@ -6,11 +6,9 @@ from pydantic import JsonValue
 
 from dco_cli.config import Config, ModelConfig
 from dco_cli.emd import SIFTS
-from dco_cli.models.operators.base import FAINT_IMF_GAIN
 from dco_cli.spec import Component, DownscalingSpec, ModelSpec, StationSpec, Task, ValueRange
 from dco_cli.storage.manifests import DataManifest
 from dco_cli.training.channels import channel_specs
-from dco_cli.training.defaults import preferences_of
 from dco_cli.training.goal import Goal
 from dco_cli.variables import quantity_of
 
@@ -53,6 +51,7 @@ def resolve_spec(
         averages_flips=config.mirror,
         imfs=0 if config.scattering else config.imfs,
         imf_channels=data.imf_channels(config.imfs_of),
+        imfs_along=config.imfs_along,
         sifts=SIFTS,
     )
 
@@ -100,5 +99,4 @@ def _modes(config: ModelConfig, state: str) -> list[Component]:
         return [_feature("scattering", state=state)]
     if not config.imfs:
         return []
-    gain = preferences_of(config).imf_gain or (1 if config.preset == "paper" else FAINT_IMF_GAIN)
-    return [_feature("imfs", state=state, gain=float(gain))]
+    return [_feature("imfs", state=state, gain=config.imf_gain)]

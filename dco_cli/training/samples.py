@@ -9,6 +9,7 @@ import psutil
 import torch
 from torch import Tensor
 
+from dco_cli.config import ImfsAlong
 from dco_cli.data.dataset import DataSet
 from dco_cli.data.splits import Split
 from dco_cli.data.truth import TruthSource
@@ -63,6 +64,7 @@ class Samples:
         most: int | None = None,
         main_targets: list[str] | None = None,
         imf_channels: list[str] | None = None,
+        imfs_along: ImfsAlong = "flattened",
     ) -> None:
         """The targets come from `truth`, or else from `data` itself. `most` thins the windows of all leads together.
 
@@ -86,7 +88,7 @@ class Samples:
         self._input_count = len(data.manifest.changing_inputs)
         self._target_columns = data.manifest.columns(data.manifest.targets)
         self._truth_positions = np.searchsorted(self.truth.times, data.times)
-        self._imfs = CachedImfs(data, imfs, imf_channels or data.manifest.changing_inputs) if imfs else None
+        self._imfs = CachedImfs(data, imfs, imf_channels or data.manifest.changing_inputs, imfs_along) if imfs else None
         self._states = _Fields(data, data.manifest.changing_names, period)
         self._truth_states = None
         if truth:

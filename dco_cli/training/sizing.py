@@ -1,4 +1,4 @@
-"""Sizing the anchored DCO, and its training, to the budget and to the amount of independent weather.
+"""Sizing an operator, and its training, to the budget and to the amount of independent weather.
 
 Work is counted in *units*: the multiplications of one forward pass. A step takes about 6 floating-point operations for
 each. The numbers here come from `benchmarks/scaling.py`, and docs/training.md gives the rule in words.
@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dco_cli.geometry.grid import Grid
+from dco_cli.models.operators.base import Allowance
 from dco_cli.models.operators.network import LEAST_FINE_WIDTH
 
 # Widths and depths, from 0.03 to 90 million parameters.
@@ -27,6 +28,7 @@ _CHANNELS_PER_TARGET = 1.25  # of the network, at least
 
 # Beside the network's own, for each point: the features, the coupling and the loss, which are bound by memory.
 _UNITS_PER_POINT, _UNITS_PER_CHANNEL, _UNITS_OF_TRUTH, _UNITS_OF_FINE_GRID = 50_000, 3_000, 100_000, 25_000
+_MAPS_PER_INPUT = 6  # two states, each with two IMFs
 DEFAULT_UNITS = {"cpu": 3e13, "cuda": 3e15}  # in each process
 
 _COARSEST_LATENT_DEG, _MOST_PATCH = 6.1, 4
@@ -45,7 +47,7 @@ _BOOSTED_STEPS, _BOOSTED_WIDTH, _MOST_BOOST = 2000, 32, 3.3
 
 
 class Network(NamedTuple):
-    """The size of an anchored DCO's blocks."""
+    """The size of the convolutional network behind anchored slots."""
 
     width: int
     depth: int
@@ -95,6 +97,7 @@ class Workload:
     has_truth: bool
     is_augmented: bool
     patch: int  # the rows of the grid in one of the latent grid's
+    networks: int = 1  # the operator's convolutional ones
 
     @property
     def globe_days(self) -> float:
@@ -114,11 +117,12 @@ class Workload:
         """Of each window, that the augmentation makes."""
         return _AUGMENTED_COPIES if self.is_augmented else 1
 
-    def units(self, network: Network | None = None) -> float:
-        """Of one sample. Another operator counts as the usual network."""
+    def units(self, network: Network) -> float:
+        """Of one sample. An operator with no convolutional network counts as the usual one."""
         around = _UNITS_PER_POINT + _UNITS_PER_CHANNEL * (self.inputs + self.targets)
         around += _UNITS_OF_TRUTH * self.has_truth + _UNITS_OF_FINE_GRID * (self.patch > 1)
-        return self.grid.size * (around + (network or Network(*_USUAL)).parameters / self.patch**2)
+        parameters = self.networks * network.parameters or Network(*_USUAL).parameters
+        return self.grid.size * (around + parameters / self.patch**2)
 
     def network_for_work(self, units: float, most_samples: float = math.inf) -> Network:
         """The one that makes the most of so much work."""
@@ -154,6 +158,21 @@ class Workload:
         epochs = samples / (self.windows * self.copies)
         ramp = np.interp(math.log(epochs), np.log([_FIRST_DROPOUT_EPOCH, _FULL_DROPOUT_EPOCH]), [0, 1])
         return round(_MOST_DROPOUT * self.scarcity * float(ramp) * min(1, network.width / _USUAL[0]), 3)
+
+    def allowance(self, network: Network, patches: list[int], samples: float) -> Allowance:
+        """What an operator is told, if `network` suits a run of so many samples."""
+        return Allowance(
+            grid=self.grid,
+            windows=self.windows,
+            input_values=_MAPS_PER_INPUT * self.inputs * self.grid.size,
+            targets=self.targets,
+            scarcity=self.scarcity,
+            width=network.width,
+            depth=network.depth,
+            patches=patches,
+            layer_norm=network.needs_layer_norm,
+            dropout=self.dropout(network, samples),
+        )
 
     def batch_points(self, samples: float) -> float:
         """A short run does better with many small steps."""

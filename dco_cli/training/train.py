@@ -77,7 +77,7 @@ def train(
             its own rollouts, and is validated out to there.
         ensemble: Make a probabilistic run, which is trained on the fair CRPS and gives calibrated members.
         name: What to call the run. Default: a name made from the data set, the model and the leads.
-        preset: "default", or "paper" for the paper's text taken literally.
+        preset: "default"; "paper", for the paper's model; or "global", for that with fully connected networks.
         steps: A budget in steps. Default: one that suits the data and the device.
         minutes: A budget in minutes. With `steps`, the first to run out ends the run.
         seed: With a budget in steps, it fixes the result on a CPU. Default: 0.

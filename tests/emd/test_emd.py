@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import torch
 import xarray as xr
 from hypothesis import assume, given
 from hypothesis import strategies as st
@@ -11,8 +12,9 @@ from dco_cli.compiling import compiled
 from dco_cli.data.dataset import DataSet
 from dco_cli.emd import cache
 from dco_cli.emd.decompose import decompose, state_imfs
+from dco_cli.runs import Run
 from dco_cli.storage.manifests import RunManifest
-from tests.weather import weather
+from tests.weather import noisy_weather, weather
 
 
 def pyemd(field, imfs=4, sifts=8):
@@ -81,6 +83,22 @@ def test_both_engines_cache_the_same_16_bit_imfs_of_the_standardised_fields():
     np.testing.assert_allclose(
         fast[5, 1], pyemd((data.read(["t850"])[5, 0] - moments.mean) / moments.std, 3), atol=2e-3
     )
+
+
+def test_along_the_axes_each_row_and_column_has_its_own_imfs_in_training_as_in_forecasts():
+    data = DataSet(dco_cli.prepare(noisy_weather(), scale="native"))
+    flattened = dco_cli.features(imfs=3)
+    run = Run(dco_cli.train(steps=1, config={"model": {"imfs": 3, "imfs_along": "axes"}}), "cpu")
+    cached = np.load(dco_cli.features(imfs=3, along="axes") / "imfs.npy")[5]
+    assert len(list(flattened.parent.glob("*/imfs.npy"))) == 2
+
+    state = data.read(data.manifest.changing_inputs)[5]
+    moments = data.manifest.moments[data.manifest.changing_inputs[0]]
+    field = (state[0] - moments.mean) / moments.std
+    np.testing.assert_allclose(cached[0, [0, 2], 3], pyemd(field[3:4], 2)[:, 0], atol=2e-3)
+    np.testing.assert_allclose(cached[0, 1].T, [pyemd(column[None], 1)[0, 0] for column in field.T], atol=2e-3)
+    assert cached[0, 1].any()
+    np.testing.assert_allclose(run.forecaster.state(torch.from_numpy(state), torch.zeros(())).imfs, cached, atol=2e-3)
 
 
 def test_the_cache_holds_every_time_in_order_whatever_the_blocks(monkeypatch):

@@ -3,7 +3,7 @@ import torch
 from kymatio.scattering2d.frontend.torch_frontend import ScatteringTorch2D
 
 from dco_cli.models.operators.base import Sizes
-from dco_cli.models.operators.deeponet import DeepONet, DeepONetConfig
+from dco_cli.models.operators.deeponet import DeepONet, GlobalDeepONetConfig
 from dco_cli.models.queries import Queries
 from dco_cli.models.scattering import Scattering
 from tests.weather import GLOBE
@@ -23,7 +23,9 @@ def test_deeponet_matches_deepxde_with_the_same_weights(monkeypatch):
 
     torch.set_default_device(None)  # DeepXDE moves it to CUDA where there is one
     torch.manual_seed(0)
-    ours = DeepONet(DeepONetConfig(width=20, depth=2, slot_count=7, location="plain"), Sizes(GLOBE, 2, 5, 3))
+    ours = DeepONet(
+        GlobalDeepONetConfig(slots="global", width=20, depth=2, slot_count=7, location="plain"), Sizes(GLOBE, 2, 5, 3)
+    )
     ours.bias.normal_()
     activation = torch.nn.functional.gelu
     theirs = DeepONetCartesianProd(

@@ -19,9 +19,10 @@ def equation_2(keys, values, psi, prior):
     return (weights / weights.sum(1, keepdims=True) * values).sum(1)
 
 
-def test_the_fused_coupling_is_equation_2():
+@pytest.mark.parametrize("slots", [2, 40])
+def test_the_global_coupling_is_equation_2(slots):
     random = np.random.default_rng(0)
-    keys, values, psi = (random.normal(size=shape).astype("f4") for shape in ((2, 3, 40, 8), (2, 3, 40), (50, 8)))
+    keys, values, psi = (random.normal(size=shape).astype("f4") for shape in ((2, 3, slots, 8), (2, 3, slots), (50, 8)))
     ours = couple_all(*map(torch.from_numpy, (keys, values, psi)))
     for index in np.ndindex(2, 3):
         np.testing.assert_allclose(ours[index], equation_2(keys[index], values[index], psi, 1), atol=1e-5)

@@ -18,7 +18,13 @@ from dco_cli.training.samples import Samples
 from tests.training.helpers import step_inputs
 from tests.weather import weather
 
-PARTS = plan_parts(["table3", "table5", "figure1"], list(BUILT_IN), ["paper", "default"], [timedelta(hours=6)])
+LEADS = [timedelta(hours=6)]
+PARTS = [
+    *plan_parts(["table3"], list(BUILT_IN), ["global", "paper"], LEADS),
+    *plan_parts(["table5", "figure1"], ["dco"], ["paper", "default"], LEADS),
+    *plan_parts(["figure1"], ["dco"], ["global"], LEADS),
+    *plan_parts(["table3"], ["mionet"], ["default"], LEADS),  # the one rival whose branches the states change
+]
 VARIANTS = {variant.key: variant for part in PARTS for variant in part.variants}
 
 
@@ -32,10 +38,15 @@ def folder(tmp_path_factory):
 @pytest.fixture(scope="module", params=VARIANTS)
 def trained(request, folder):
     variant = VARIANTS[request.param]
-    sizes = {"width": 48, "depth": 1} | ({"slot_count": 32} if variant.model in ("ipot", "loca") else {})
-    steps = 200 if variant.parent.key == "dco-default" or variant.model == "fno" else 600
+    is_global = variant.preset == "global"
+    sizes = {"width": 48 if is_global else 16, "depth": 1, "dropout": 0}
+    if variant.model == "fno":
+        del sizes["dropout"]
+    if is_global and variant.model in ("ipot", "loca"):
+        sizes["slot_count"] = 32
+    steps = 600 if is_global and variant.model != "fno" else 150
     training = {
-        "learning_rate": 5e-3 if variant.model == "loca" else 2e-3,
+        "learning_rate": (5e-3 if variant.model == "loca" else 2e-3) if is_global else 1e-2,
         "weight_decay": 0.05,
         "batch_size": 8,
         "mixed_precision": False,
@@ -83,8 +94,9 @@ def test_a_copy_of_the_run_alone_scores_as_it_did_in_training(trained, folder):
     np.testing.assert_allclose(scores.rmse.sel(model="copy")[0], list(trained.best.rmse.values()), rtol=1e-4)
 
 
-def test_in_the_paper_preset_keys_see_only_the_current_state_and_values_only_the_previous(folder):
-    run = Run(dco_cli.train(preset="paper", steps=2, workdir=folder), "cpu")
+@pytest.mark.parametrize("preset", ["paper", "global"])
+def test_in_the_papers_dco_keys_see_only_the_current_state_and_values_only_the_previous(folder, preset):
+    run = Run(dco_cli.train(preset=preset, steps=2, workdir=folder), "cpu")
     model, inputs = run.forecaster, step_inputs(first_batch(run, folder))
     keys_and_values = model.operator.encode(model.features(inputs, model.normalisation))
     for changed, expected in (("previous", [True, False]), ("current", [False, True])):

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from datetime import timedelta
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +17,8 @@ from dco_cli.migrations import migrated
 from dco_cli.models.operators.registry import operator_class
 from dco_cli.runs import Run
 from dco_cli.storage.manifests import RunManifest
+from dco_cli.study.plan import plan_parts
+from dco_cli.study.results import StudyManifest
 from dco_cli.training.goal import Goal
 from dco_cli.training.new_spec import resolve_spec
 from dco_cli.variables import Quantity
@@ -27,7 +30,7 @@ HERE = Path(__file__).parent
 GOLDEN = HERE / "golden-1"
 OPTIONS = json.loads((GOLDEN / "forecasts/options.json").read_text())
 LAST_RING_DEG = 78.75
-PAPER = {"preset": "paper"}
+PAPER = {"preset": "global"}
 FINISHED = [name for name in OPTIONS if name != "unfinished"]
 
 
@@ -124,9 +127,10 @@ def test_a_migrated_spec_is_the_one_that_the_same_config_resolves_to(name):
 @pytest.mark.parametrize(("name", "options"), [("dco", {}), ("leads", {"lead": "6h,12h"}), ("dco-paper", PAPER)])
 def test_a_seeded_run_has_the_losses_that_it_had(golden, name, options):
     stored = RunManifest.load(golden / "runs" / name)
-    # These two now follow the budget.
-    training = {"mixed_precision": False, "learning_rate": stored.config.training.learning_rate}
-    config = {"model": NARROW | (FEW_SLOTS if options is PAPER else {"dropout": 0.25}), "training": training}
+    # These now follow the budget and the data.
+    training = {"mixed_precision": False} | stored.config.training.model_dump(include={"learning_rate", "weight_decay"})
+    as_released = FEW_SLOTS | {"dropout": 0, "imf_gain": 1}
+    config = {"model": NARROW | (as_released if options is PAPER else {"dropout": 0.25}), "training": training}
     again = dco_cli.train(stored.data_name, steps=40, config=config, device="cpu", **options)
     ours, released = (
         pd.read_csv(run / "log.csv")[["train_loss", "val_loss"]] for run in (again, golden / "runs" / name)
@@ -183,4 +187,12 @@ def test_a_stored_study_keeps_its_results_and_scores_a_run_that_it_had_only_trai
     for lost in ("results.csv", "report.html", "results/dco-default-6h-seed0.json"):
         (study / lost).unlink()
     assert dco_cli.reproduce(**STUDY, minutes=0.1, name="study", device="cpu").exists()
-    pd.testing.assert_frame_equal(pd.read_csv(study / "results.csv"), released, rtol=1e-3)
+    figures = released.columns.drop("verdict")  # which is judged by today's rules
+    pd.testing.assert_frame_equal(pd.read_csv(study / "results.csv")[figures], released[figures], rtol=1e-3)
+
+
+def test_a_stored_studys_paper_preset_keeps_its_global_slots_and_its_ablations():
+    renamed = StudyManifest.load(GOLDEN / "work/studies/study").renamed_presets
+    (part,) = plan_parts(["table5"], ["dco"], ["paper"], [timedelta(hours=6)], renamed_presets=renamed)
+    assert {variant.settings["preset"] for variant in part.variants} == {"global"}
+    assert part.variants[-1].key == "dco-paper-anchored-both-states-change"

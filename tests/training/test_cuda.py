@@ -26,7 +26,7 @@ def loss(device, steps=30, **training):
     return Run(train(device=device, steps=steps, config=STEADY | {"training": STEADY["training"] | training})).best.loss
 
 
-@pytest.mark.parametrize("preset", ["default", "paper"])
+@pytest.mark.parametrize("preset", ["default", "paper", "global"])
 @pytest.mark.parametrize("model", BUILT_IN)
 def test_a_run_trained_on_cuda_forecasts_the_same_on_the_cpu(model, preset):
     run = train(device="cuda", model=model, preset=preset)

@@ -61,6 +61,20 @@ def test_what_the_user_chose_is_kept(resolve):
     assert (model.width, model.depth, model.dropout, model.patches, config.training.batch_size) == (24, 6, 0.4, [2], 3)
 
 
+@pytest.mark.parametrize("name", ["dco", "deeponet", "mionet", "loca", "ipot", "oformer", "fno"])
+def test_every_model_of_the_paper_preset_grows_with_the_budget(resolve, name):
+    short, long = (resolve(1e11, FORTY_YEARS, model={"name": name, "preset": "paper"}, minutes=n) for n in (0.2, 600))
+    assert short.model.width < long.model.width
+
+
+def test_global_slots_hold_each_targets_wave_modes_as_far_as_the_data_bears_it(resolve):
+    dco, deeponet = (resolve(1e11, FORTY_YEARS, model={"name": one, "preset": "global"}) for one in ("dco", "deeponet"))
+    assert dco.model.key_width == deeponet.model.slot_count == 32 * 64 // 4
+    assert dco.model.width == deeponet.model.width == 2 * 512
+    scarce = resolve(1e11, FIVE_WEEKS, model={"preset": "global"})
+    assert scarce.model.width == 128 and scarce.model.dropout > dco.model.dropout == 0
+
+
 def test_dropout_comes_as_scarce_weather_is_seen_again(resolve):
     rates = [resolve(1e11, FIVE_WEEKS, steps=steps).model.dropout for steps in (50, 800, 5000)]
     assert 0 == rates[0] < rates[1] < rates[2]

@@ -18,15 +18,12 @@ from dco_cli.models.queries import Queries
 FeatureGroups = tuple[Tensor, ...]
 Latent = tuple[Tensor, ...]
 
-# IMFs jump by a tenth or more under noise far below the data's precision. Kept faint, they cannot shake the
-# forecast, and a network can still amplify what it finds reliable in them.
-FAINT_IMF_GAIN = 0.1
-
 # Types for the keys that several operators have.
 Width = Annotated[int, Field(ge=4, le=4096)]
 Depth = Annotated[int, Field(ge=1, le=64)]
 KeyWidth = Annotated[int, Field(ge=1, le=512)]
 SlotCount = Annotated[int, Field(ge=1, le=8192)]
+DropoutRate = Annotated[float, Field(ge=0, lt=1)]
 LocationEncoding = Literal["hybrid", "fourier", "plain"]
 
 # For a parameter with an axis that runs through the input maps or through the targets: which, and that axis.
@@ -71,12 +68,43 @@ class Situation:
         predicts_change: Whether its output is a change from the current state.
         has_truth: Whether it learns from a finer truth.
         scarcity: From 1 with weeks of data, which are memorised within a minute, to 0 with a year or more.
+        has_states_apart: Whether each state has its own group of input features.
     """
 
     preset: Preset
     predicts_change: bool
     has_truth: bool
     scarcity: float
+    has_states_apart: bool = False
+
+
+@dataclass(frozen=True)
+class Allowance:
+    """What the data and the budget allow an operator. `training/sizing.py` works it out.
+
+    Attributes:
+        grid: The model's grid.
+        windows: The samples in the training period.
+        input_values: About how many numbers a sample's input features hold.
+        targets: The target channels.
+        scarcity: From 1 with some weeks of global weather, or years of a region's, to 0 with two years of the globe.
+        width: That of the convolutional network that makes the most of the budget.
+        depth: Its blocks.
+        patches: The factors that take the grid to its latent grid.
+        layer_norm: Whether it needs layer normalisation.
+        dropout: The rate that suits it.
+    """
+
+    grid: Grid
+    windows: int
+    input_values: int
+    targets: int
+    scarcity: float
+    width: int
+    depth: int
+    patches: list[int]
+    layer_norm: bool
+    dropout: float
 
 
 @dataclass(frozen=True)
@@ -87,13 +115,15 @@ class Preferences:
         learning_rate: The peak rate.
         least_batch_size: The default batch is no smaller, on any grid.
         can_compile: Whether `torch.compile` is known to speed it up.
-        imf_gain: The factor on its IMFs. None leaves it to the preset.
+        reads_scattering: Whether wavelet responses join each state by default.
+        convolutional_networks: How many of the `Allowance`'s networks it has. With none, its cost is not known.
     """
 
     learning_rate: float = 3e-3
     least_batch_size: int = 1
     can_compile: bool = False
-    imf_gain: float | None = None
+    reads_scattering: bool = False
+    convolutional_networks: int = 0
 
 
 class OperatorConfig(Section):
@@ -103,6 +133,10 @@ class OperatorConfig(Section):
     def preferences(self) -> Preferences:
         """How an operator with this config is best trained."""
         return Preferences()
+
+    def sized(self, allowance: Allowance) -> dict[str, Any]:
+        """Values for those of its keys that follow the data and the budget. The user's own win over them."""
+        return {}
 
 
 class Operator(nn.Module, ABC):

@@ -1,4 +1,4 @@
-"""The blocks that the network behind DCO's anchored slots is a list of.
+"""The blocks that the network behind anchored slots is a list of.
 
 Maps here are (sample, row, column, channel). A released block keeps its arithmetic: a change is a new block.
 """
@@ -43,6 +43,14 @@ class Dropout(NamedTuple):
         kept_channels = functional.dropout(hidden.new_ones(forecasts, 1, 1, 1, hidden.shape[3]), self.rate)
         kept_blocks = functional.dropout(hidden.new_ones(forecasts, 1, 1, 1, 1), self.rate / 2)
         return (kept_channels * kept_blocks).expand(-1, self.members, -1, -1, -1).flatten(0, 1)
+
+    def of_channels(self, hidden: Tensor, is_training: bool) -> Tensor:
+        """(sample, ..., channel), less some of its channels in training."""
+        if not (is_training and self.rate):
+            return hidden
+        members = hidden.unflatten(0, (-1, self.members))
+        ones = hidden.new_ones(len(members), *[1] * (hidden.ndim - 1), hidden.shape[-1])
+        return (members * functional.dropout(ones, self.rate)).flatten(0, 1)
 
 
 class _Convolution(nn.Linear):

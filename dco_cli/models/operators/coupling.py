@@ -16,6 +16,8 @@ def couple_all(keys: Tensor, values: Tensor, psi: Tensor) -> Tensor:
     keys (sample, outputs, slots, D), values (sample, outputs, slots), psi (queries, D); gives
     (sample, outputs, queries). The fused kernel never stores the scores, but needs values as wide as keys.
     """
+    if keys.shape[2] < keys.shape[3]:  # so few slots have scores that are smaller than those values
+        return ((keys @ psi.T).softmax(2) * values[..., None]).sum(2)
     padded = functional.pad(values[..., None], (0, keys.shape[-1] - 1))
     queries = psi.expand(*keys.shape[:2], -1, -1)
     return functional.scaled_dot_product_attention(queries, keys, padded, scale=1.0)[..., 0]

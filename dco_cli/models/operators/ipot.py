@@ -1,33 +1,28 @@
 """IPOT, the Inducing Point Operator Transformer (Lee and Oh, 2024)."""
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from dco_cli.models.operators.base import (
-    Depth,
-    FeatureGroups,
-    Latent,
-    LocationEncoding,
-    Operator,
-    OperatorConfig,
-    Preferences,
-    Sizes,
-    SlotCount,
-    Width,
-)
+from dco_cli.models.operators.attention import Transformer, TransformerConfig
+from dco_cli.models.operators.base import Allowance, Depth, FeatureGroups, Latent, Sizes, SlotCount
+from dco_cli.models.operators.blocks import Dropout
 from dco_cli.models.operators.location import FourierFeatures, LocationFeatures
 from dco_cli.models.queries import Queries, grid_xyz
 
 _HEADS = 4
 _WAVES = 48
+_POINTS_PER_LATENT, _LEAST_LATENTS, _MOST_LATENTS = 8, 32, 256
 
 
 class _Attention(nn.Module):
     """Pre-norm attention to a context, then a GEGLU feed-forward, each added to its input."""
 
-    def __init__(self, width: int, context_width: int, expansion: int) -> None:
+    def __init__(self, width: int, context_width: int, expansion: int, dropout: Dropout) -> None:
         super().__init__()
+        self.dropout = dropout
         inner = _HEADS * -(-width // _HEADS)
         self.query = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, inner))
         self.context = nn.Sequential(nn.LayerNorm(context_width), nn.Linear(context_width, 2 * inner, bias=False))
@@ -42,23 +37,21 @@ class _Attention(nn.Module):
         attended = functional.scaled_dot_product_attention(query, key, value)
         tokens = tokens + self.merge(attended.transpose(1, 2).flatten(2))
         signal, gate = self.expand(tokens).chunk(2, -1)
-        return tokens + self.contract(signal * functional.gelu(gate))
+        return tokens + self.contract(self.dropout.of_channels(signal * functional.gelu(gate), self.training))
 
 
-class IPOTConfig(OperatorConfig):
+class IPOTConfig(TransformerConfig):
     """The keys of IPOT."""
 
-    location: LocationEncoding = "fourier"
-    width: Width = 64
     depth: Depth = 3  # rounds of self-attention
     slot_count: SlotCount = 128  # latents
 
-    @property
-    def preferences(self) -> Preferences:
-        return Preferences(learning_rate=2e-3)
+    def sized(self, allowance: Allowance) -> dict[str, Any]:
+        latents = min(_MOST_LATENTS, max(_LEAST_LATENTS, allowance.grid.size // _POINTS_PER_LATENT))
+        return super().sized(allowance) | {"slot_count": latents}
 
 
-class IPOT(Operator):
+class IPOT(Transformer):
     """Learned latents read the grid's points once, attend to each other, and are read by the queries."""
 
     title = "IPOT"
@@ -71,11 +64,13 @@ class IPOT(Operator):
         self.fourier = FourierFeatures(sizes.grid, _WAVES)
         self.place = LocationFeatures(sizes, config.location)
         self.latents = nn.Parameter(torch.randn(config.slot_count, config.width))
-        self.encoder = _Attention(config.width, sizes.all_maps + 2 * _WAVES, expansion=2)
-        self.processor = _Attention(config.width, config.width, expansion=2)  # one set of weights for every layer
+        self.encoder = _Attention(config.width, sizes.all_maps + 2 * _WAVES, 2, self.dropout)
+        self.processor = _Attention(config.width, config.width, 2, self.dropout)  # one set of weights for every layer
         self.embed = nn.Linear(self.place.width, config.width)
-        self.decoder = _Attention(config.width, config.width, expansion=1)
+        self.decoder = _Attention(config.width, config.width, 1, self.dropout)
         self.head = nn.Linear(config.width, sizes.outputs)
+        if self.is_anchored:
+            self.embed_point = nn.Linear(sizes.all_maps, config.width)
 
     def encode(self, features: FeatureGroups) -> Latent:
         points = torch.cat(features, 1).flatten(2).transpose(1, 2)
@@ -83,7 +78,10 @@ class IPOT(Operator):
         latents = self.encoder(self.latents, torch.cat([points, places], 2))
         for _ in range(self.config.depth):
             latents = self.processor(latents, latents)
-        return (latents,)
+        return (latents, self.anchored(self.embed_point(points))) if self.is_anchored else (latents,)
 
     def decode(self, latent: Latent, queries: Queries) -> Tensor:
-        return self.head(self.decoder(self.embed(self.place(queries)), latent[0])).transpose(1, 2)
+        tokens = self.embed(self.place(queries))
+        if self.is_anchored:
+            tokens = tokens + self.near(latent[1], queries)
+        return self.head(self.decoder(tokens, latent[0])).transpose(1, 2)

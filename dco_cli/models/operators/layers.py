@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from dco_cli.models.operators.base import Preferences
+from dco_cli.models.operators.blocks import Dropout
 
 
 def mlp(inputs: int, width: int, outputs: int, hidden_layers: int) -> nn.Sequential:
@@ -23,17 +23,18 @@ def query_mlp(inputs: int, width: int, outputs: int, hidden_layers: int) -> nn.S
     return network
 
 
-# Most of a step of a flat network goes on updating its first layer, however few the samples.
-FLAT_PREFERENCES = Preferences(learning_rate=1e-3, least_batch_size=8)
 _FULL_GAIN_INPUTS = 1024  # a flat network with more inputs than these scales them down
 
 
 class FlatNetwork(nn.Module):
     """A fully connected network over whole flattened maps."""
 
-    def __init__(self, inputs: int, width: int, outputs: int, hidden_layers: int, faint: int = 0) -> None:
+    def __init__(
+        self, inputs: int, width: int, outputs: int, hidden_layers: int, dropout: Dropout, faint: int = 0
+    ) -> None:
         """`faint` counts the inputs that are IMFs or wavelet responses, which are far smaller than the fields."""
         super().__init__()
+        self.dropout = dropout
         # Adam moves every weight alike, so unscaled, the first layer's steps would grow with its inputs.
         self.gain = min(1.0, _FULL_GAIN_INPUTS / (inputs - faint))
         self.layers = mlp(inputs, width, outputs, hidden_layers)
@@ -41,4 +42,10 @@ class FlatNetwork(nn.Module):
     def forward(self, maps: Tensor) -> Tensor:
         # Casting the huge first layer at every step would cost more than bfloat16 saves.
         with torch.autocast(maps.device.type, enabled=False):
-            return self.layers(maps.flatten(1).float() * self.gain)
+            hidden = maps.flatten(1).float() * self.gain
+            *hidden_layers, head = self.layers
+            for layer in hidden_layers:
+                if isinstance(layer, nn.Linear):
+                    hidden = self.dropout.of_channels(hidden, self.training)
+                hidden = layer(hidden)
+            return head(hidden)

@@ -1,4 +1,4 @@
-"""The residual network behind DCO's anchored slots: blocks on the grid itself or, on a fine one, on a latent grid.
+"""The residual network behind anchored slots: blocks on the grid itself or, on a fine one, on a latent grid.
 
 Maps here are (sample, row, column, channel).
 """

@@ -4,18 +4,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from dco_cli.models.operators.base import (
-    Depth,
-    FeatureGroups,
-    KeyWidth,
-    Latent,
-    LocationEncoding,
-    Operator,
-    OperatorConfig,
-    Preferences,
-    Sizes,
-    Width,
-)
+from dco_cli.models.operators.attention import Transformer, TransformerConfig
+from dco_cli.models.operators.base import Depth, FeatureGroups, KeyWidth, Latent, Sizes
+from dco_cli.models.operators.blocks import Dropout
 from dco_cli.models.operators.layers import mlp
 from dco_cli.models.operators.location import FourierFeatures, LocationFeatures
 from dco_cli.models.queries import Queries, grid_xyz
@@ -30,8 +21,9 @@ def _rotated(vectors: Tensor, phases: Tensor) -> Tensor:
 class _Attention(nn.Module):
     """Linear attention and then a feed-forward network, each added to its input."""
 
-    def __init__(self, width: int, key_width: int) -> None:
+    def __init__(self, width: int, key_width: int, dropout: Dropout) -> None:
         super().__init__()
+        self.dropout = dropout
         self.query = nn.Linear(width, key_width)
         self.key = nn.Linear(width, key_width)
         self.value = nn.Linear(width, width)
@@ -44,23 +36,17 @@ class _Attention(nn.Module):
 
     def forward(self, tokens: Tensor, phases: Tensor, summary: Tensor) -> Tensor:
         tokens = tokens + _rotated(self.query(tokens), phases) @ summary
-        return tokens + self.feed_forward(tokens)
+        return tokens + self.dropout.of_channels(self.feed_forward(tokens), self.training)
 
 
-class OFormerConfig(OperatorConfig):
+class OFormerConfig(TransformerConfig):
     """The keys of OFormer."""
 
-    location: LocationEncoding = "fourier"
-    width: Width = 64
     depth: Depth = 2  # layers of self-attention
     key_width: KeyWidth = 96
 
-    @property
-    def preferences(self) -> Preferences:
-        return Preferences(learning_rate=2e-3)
 
-
-class OFormer(Operator):
+class OFormer(Transformer):
     """The grid's points attend to each other, and then the queries attend to them once.
 
     The rotary phases come from the 3-D place: those of latitude and longitude would tear at the poles.
@@ -78,8 +64,8 @@ class OFormer(Operator):
         self.place = LocationFeatures(sizes, config.location)
         self.embed = mlp(sizes.all_maps, width, width, hidden_layers=1)
         self.embed_query = mlp(self.place.width, width, width, hidden_layers=1)
-        self.layers = nn.ModuleList(_Attention(width, 2 * pairs) for _ in range(config.depth))
-        self.cross = _Attention(width, 2 * pairs)
+        self.layers = nn.ModuleList(_Attention(width, 2 * pairs, self.dropout) for _ in range(config.depth))
+        self.cross = _Attention(width, 2 * pairs, self.dropout)
         self.propagator = nn.Sequential(nn.LayerNorm(width), mlp(width, width, width, 2))
         self.head = nn.Linear(width, sizes.outputs)
 
@@ -89,8 +75,12 @@ class OFormer(Operator):
         for layer in self.layers:
             assert isinstance(layer, _Attention)
             tokens = layer(tokens, phases, layer.summary(tokens, phases))
-        return (self.cross.summary(tokens, phases),)
+        summary = self.cross.summary(tokens, phases)
+        return (summary, self.anchored(tokens)) if self.is_anchored else (summary,)
 
     def decode(self, latent: Latent, queries: Queries) -> Tensor:
-        tokens = self.cross(self.embed_query(self.place(queries)), self.rotary.phases(queries.xyz), latent[0])
+        tokens = self.embed_query(self.place(queries))
+        if self.is_anchored:
+            tokens = tokens + self.near(latent[1], queries)
+        tokens = self.cross(tokens, self.rotary.phases(queries.xyz), latent[0])
         return self.head(tokens + self.propagator(tokens)).transpose(1, 2)
