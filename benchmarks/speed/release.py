@@ -40,6 +40,11 @@ def _size(folder: Path) -> float:
     return sum(file.stat().st_size for file in folder.rglob("*") if file.is_file())
 
 
+def _versions(folders: Folders) -> dict[str, Callable[[Command], Command]]:
+    """By the name of its work folder, what makes a command of each version."""
+    return {"new": list, "old": partial(_released, folders)}
+
+
 def upper_rows(folders: Folders) -> Iterator[Row]:
     """Training to a peer's score, and a forecast on a fine grid by the very same run."""
     work, (files, (val_from, test_from), _) = folders.scratch / "work", TASKS["upper"]
@@ -68,7 +73,7 @@ def upper_rows(folders: Folders) -> Iterator[Row]:
 def simulated_rows(folders: Folders) -> Iterator[Row]:
     """Scores and disk space, with a year of the 54 inputs."""
     timings: list[Timing] = []
-    for name, version in (("new", lambda command: command), ("old", lambda command: _released(folders, command))):
+    for name, version in _versions(folders).items():
         work = ("--workdir", folders.scratch / name)
         (config := folders.scratch / "same.toml").write_text("[model]\nwidth = 64\ndepth = 6\nmirror = false\n")
         process(version(dco("prepare", "--url", folders.archive, "--years", simulated.YEAR, *work)), 1)
@@ -91,7 +96,7 @@ def fine_rows(folders: Folders) -> Iterator[Row]:
     )
     fine.astype("f4").to_netcdf(path := folders.scratch / "fine.nc")
     timings = []
-    for name, version in (("new", lambda command: command), ("old", lambda command: _released(folders, command))):
+    for name, version in _versions(folders).items():
         work = ("--workdir", folders.scratch / name)
         (config := folders.scratch / "same.toml").write_text("[model]\nwidth = 64\ndepth = 6\n")
         process(version(dco("prepare", path, "--scale", "native", *work)), 1)

@@ -40,7 +40,10 @@ def verdicts(study: Study) -> pd.DataFrame:
         for preset in presets:
             rivals = [Variant(model, preset, claim.ablation) for model in claim.models]
             comparisons = _comparisons(study, parts[claim.part], rivals) if claim.part in parts else {}
-            records.append({"claim": claim.words, "preset": preset, **judged(comparisons, len(rivals))})
+            record = {"claim": claim.words, "preset": preset, **judged(comparisons, len(rivals))}
+            if study.seeds == 1 and record["verdict"] != "undecided":
+                record["reason"] = ", ".join(filter(None, [str(record["reason"]), "on one seed"]))
+            records.append(record)
     return pd.DataFrame(records, columns=_COLUMNS)
 
 

@@ -54,6 +54,11 @@ class Variant:
         return self.preset == "default" or self.changes.get("output") == "change"
 
     @property
+    def has_parents_slots(self) -> bool:
+        """Whether its slots have the same number and size. Other ablations leave those to the model's defaults."""
+        return set(self.changes) <= {"location", "scattering", "imfs"}
+
+    @property
     def parent(self) -> "Variant":
         """The model with no ablation."""
         return replace(self, ablation="", changes={})

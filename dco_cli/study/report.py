@@ -91,10 +91,10 @@ def _method(study: Study) -> list[str]:
     return [
         f"Data: {data.origin}. {len(data.inputs)} inputs on {data.grid}; fingerprint {data.fingerprint}.",
         f"{search}The runs had equal shares of {study.first_minutes:g} minutes, and {study.seeds} seed(s). Time to "
-        "spare went to those that had not converged. Settings and weights were chosen on the validation period. An "
-        "ablation had the settings and the steps of the whole model. EMD is computed beforehand, while LOCA's "
-        "scattering takes part of its time. With anchored slots, a plain location changes psi alone: the RBF "
-        "stays in the score.",
+        f"spare, within {study.minutes:g} minutes in all, went to those that had not converged. Settings and weights "
+        "were chosen on the validation period. An ablation had the settings and the steps of the whole model. "
+        "EMD is computed beforehand, while LOCA's scattering takes part of its time. With anchored slots, a plain "
+        "location changes psi alone: the RBF stays in the score.",
         f"Figures are test-period RMSE: the {DEFINITIONS['rmse']}. Under each stands its difference from DCO in the "
         "same preset (for the simple baselines, the last preset), with a 95% interval. That joins a paired block "
         "bootstrap over the forecasts with the spread of the seeds, if there are several. It is rough with only dozens "

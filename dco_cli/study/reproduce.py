@@ -86,6 +86,9 @@ def reproduce(
     chosen_models = _among(models, model_names(), "--models")
     if models is None:
         chosen_models = [model for model in chosen_models if _is_usable(model, notes)]
+    titles = [operator_class(model).title for model in chosen_models]
+    if alike := [model for model, title in zip(chosen_models, titles, strict=True) if titles.count(title) > 1]:
+        raise DcoError(f"The models {listing(alike)} share a title. Give each its own, or choose one with --models.")
     name = name or dataset.name
     folder = space.studies.path(name)
     stored = StudyManifest.load(folder) if (folder / MANIFEST).exists() and not overwrite else None

@@ -73,9 +73,15 @@ def compare(model: Scores, reference: Scores, forecasts_per_day: float) -> list[
 
 
 def compare_overall(models: Sequence[Scores], references: Sequence[Scores], forecasts_per_day: float) -> Comparison:
-    """Over all targets, and over the leads that the two sequences run through, as a share of the reference's RMSE."""
+    """Over all targets, and over the leads that the two sequences run through, as a share of the reference's RMSE.
+
+    Each target's unit is the geometric mean of the two errors. The reference's own would favour it in any trade-off.
+    """
     forecasts = min(scores.squares.shape[1] for scores in models)
-    units = [reference.squares[:, :forecasts].mean((0, 1)).clip(min=np.finfo(float).tiny) for reference in references]
+    units = [
+        (model.rmse * reference.rmse).clip(min=np.finfo(float).tiny)
+        for model, reference in zip(models, references, strict=True)
+    ]
 
     def pooled(by_lead: Sequence[Scores]) -> Scores:
         seeds = min(len(scores.squares) for scores in by_lead)
@@ -84,7 +90,10 @@ def compare_overall(models: Sequence[Scores], references: Sequence[Scores], fore
         last_gain = float(np.mean([scores.last_gain for scores in by_lead]))
         return Scores(np.concatenate(relative, 2).mean(2, keepdims=True), last_gain, stuck[0] if all(stuck) else "")
 
-    return compare(pooled(models), pooled(references), forecasts_per_day)[0]
+    model, reference = pooled(models), pooled(references)
+    whole = reference.squares.mean()
+    model, reference = (one._replace(squares=one.squares / whole) for one in (model, reference))
+    return compare(model, reference, forecasts_per_day)[0]
 
 
 def _seed_margin(*both: Scores) -> np.ndarray | float:

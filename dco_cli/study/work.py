@@ -1,8 +1,8 @@
 """Carrying out a study: each model's search, its runs, and longer runs for those that have not converged."""
 
 import gc
+import math
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 
 from dco_cli.config import ModelOptions, Options, TrainingOptions
@@ -11,7 +11,7 @@ from dco_cli.errors import DcoError
 from dco_cli.progress import log
 from dco_cli.runs import Run
 from dco_cli.storage.manifests import RunManifest
-from dco_cli.storage.staging import discard
+from dco_cli.storage.staging import discard, move_into_place
 from dco_cli.storage.workspace import Workspace
 from dco_cli.study.plan import Experiment, Variant, distance_from_focus
 from dco_cli.study.results import Result, squared_errors
@@ -44,6 +44,9 @@ def carry_out(study: Study) -> None:
     while True:
         remaining = study.remaining()
         for index, experiment in enumerate(remaining, 1):
+            # A follower that went on alone would not have its pacesetter's steps.
+            if {experiment.name, experiment.pacesetter.name} & set(study.failures):
+                continue
             log.info(f"Run {index} of {len(remaining)}")
             try:
                 _run(study, experiment)
@@ -51,7 +54,7 @@ def carry_out(study: Study) -> None:
                 study.failures[experiment.name] = str(error) or type(error).__name__
                 log.warning(f"{experiment.name} failed: {study.failures[experiment.name]}")
             gc.collect()
-        if study.failures or not _give_more_time(study):
+        if not _give_more_time(study):
             return
 
 
@@ -60,26 +63,41 @@ def _give_more_time(study: Study) -> bool:
     minutes = {}
     for pacesetter, followers in study.followers.items():
         results = [study.results.get(one.name) or Result() for one in followers]
-        if not all(result.is_settled for result in results):
+        has_failed = any(one.name in study.failures for one in followers)
+        if not (has_failed or all(result.is_settled for result in results)):
             minutes[pacesetter] = results[0].minutes or study.run_minutes
     if not minutes:
         return False
-    affordable = study.spare_minutes / sum(each * len(study.followers[one]) for one, each in minutes.items())
-    if affordable < _LEAST_LONGER:
-        return False
-    # The last round takes all that is left.
-    factor = _LONGER if affordable >= _LONGER + _LONGER**2 else affordable
-    log.info(f"{len(minutes)} model(s) have not converged, and are trained again for {factor:.1f} times as long.")
-    for pacesetter, each in minutes.items():
-        study.results.put(f"longer-{pacesetter.name}", Result(minutes=factor * each))
+
+    # One that was cut short after its trial, in error, gets its full share first.
+    longer = {
+        pacesetter: study.run_minutes
+        for pacesetter, each in minutes.items()
+        if each < study.run_minutes / _LEAST_LONGER
+    }
+    if not longer:
+        once_more = sum(each * len(study.followers[pacesetter]) for pacesetter, each in minutes.items())
+        affordable = study.spare_minutes / once_more
+        if affordable < _LEAST_LONGER:
+            wanted = study.minutes - study.spare_minutes + _LONGER * once_more
+            study.notes.append(
+                f"Some runs have not converged. To train them twice as long, resume with --minutes {math.ceil(wanted)}."
+            )
+            log.info(study.notes[-1])
+            return False
+        factor = _LONGER if affordable >= _LONGER + _LONGER**2 else affordable  # the last round takes all that is left
+        longer = {pacesetter: factor * each for pacesetter, each in minutes.items()}
+    log.info(f"{len(longer)} model(s) have not converged, and are trained again for longer.")
+    for pacesetter, each in longer.items():
+        study.results.put(f"longer-{pacesetter.name}", Result(minutes=each))
     return True
 
 
 def _run(study: Study, experiment: Experiment) -> None:
-    """Train it, or go on with it, and store its scores."""
+    """Train it, or go on with it, and store its scores. A shorter run that it replaces is kept until then."""
     name, lead = experiment.name, experiment.lead
     earlier = study.results.get(name)
-    train_with = partial(_train, study, name, experiment, is_retraining=earlier is not None)
+    train_with = partial(_train, study, f"{name}-longer" if earlier else name, experiment)
     try:
         run = train_with(lambda: _settings(study, experiment))
     except DivergedError:
@@ -91,26 +109,30 @@ def _run(study: Study, experiment: Experiment) -> None:
     result = Result.of(run)
     paced = study.results.get(experiment.pacesetter.name) or Result()
     result.minutes = study.longer_minutes(experiment) or run.manifest.config.training.minutes or paced.minutes
-    result.spent_minutes = result.minutes + (earlier.spent_minutes or study.run_minutes if earlier else 0)
+    result.spent_minutes = result.minutes
     for scale in study.experiments[experiment]:
         result.squares[scale] = squared_errors(study.verification(scale, lead).score_run(run, [lead]))
+    if earlier:
+        result.spent_minutes += earlier.spent_minutes or study.run_minutes
+        move_into_place(run.path, run.path.with_name(name))
     study.results.put(name, result)
 
 
 def _settings(study: Study, experiment: Experiment) -> Settings:
-    """Its pacesetter's, if that is done, and otherwise those that the search chose."""
-    pacesetter = experiment.pacesetter
-    if pacesetter != experiment and study.results.get(pacesetter.name):
-        manifest = RunManifest.load(Workspace(study.folder).runs.path(pacesetter.name))
+    """Its pacesetter's or, if it is one, those that the search chose."""
+    variant = experiment.variant
+    if experiment != experiment.pacesetter:
+        manifest = RunManifest.load(Workspace(study.folder).runs.path(experiment.pacesetter.name))
         settings = searched_settings(manifest.config)
         settings["training"]["steps"] = manifest.steps_done
-        if pacesetter.variant == experiment.variant:
-            settings["model"] = manifest.config.model.model_dump()
+        if variant == experiment.pacesetter.variant or variant.has_parents_slots:
+            settings["model"] = manifest.config.model.model_dump() | variant.settings
         return settings
 
-    best = _best_trial(study, experiment.variant.parent)
-    # A model that converged within its trial leaves the rest of its share to the others.
-    minutes = study.run_minutes * (_LONGER * TRIAL_SHARE if best.is_settled else 1)
+    best = _best_trial(study, variant.parent)
+    # A run that converged within its own trial leaves the rest of its share to the others.
+    is_quick = best.is_settled and experiment == _tried_on(study, variant.parent)
+    minutes = study.run_minutes * (_LONGER * TRIAL_SHARE if is_quick else 1)
     return _tuned(study, experiment, best.tuning, study.longer_minutes(experiment) or minutes)
 
 
@@ -124,19 +146,21 @@ def _tuned(study: Study, experiment: Experiment, tuning: Tuning, minutes: float)
     return settings
 
 
+def _tried_on(study: Study, variant: Variant) -> Experiment:
+    """The run that the variant's trials are short forms of."""
+    runs = (one for one in study.followers if one.variant == variant)
+    return min(runs, key=lambda one: (one.on_truth, one.on_coarse, distance_from_focus(one.lead)))
+
+
 def _best_trial(study: Study, variant: Variant) -> Result:
     """Of the variant's search, which is first finished."""
-    experiment = min(
-        (one for one in study.experiments if one.variant.parent == variant),
-        key=lambda one: (one.on_truth, one.on_coarse, distance_from_focus(one.lead)),
-    )
     trials: list[Result] = []
     for number in range(TRIALS):
         name = f"search-{variant.key}-{number}"
         if not (trial := study.results.get(name)):
             log.info(f"Trial {number + 1} of {TRIALS} for {variant.key}")
             tuning = next_tuning([(one.tuning, one.loss) for one in trials])
-            trial = _trial(study, name, replace(experiment, variant=variant, seed=0), tuning)
+            trial = _trial(study, name, _tried_on(study, variant), tuning)
             study.results.put(name, trial)
         trials.append(trial)
     best = best_tuning([(one.tuning, one.loss) for one in trials])
@@ -144,24 +168,25 @@ def _best_trial(study: Study, variant: Variant) -> Result:
 
 
 def _trial(study: Study, name: str, experiment: Experiment, tuning: Tuning) -> Result:
-    """One that diverges, or is too large for the memory, has lost."""
+    """One that diverges has lost, and so has a wider one that fails, as it may be too large for the memory."""
     minutes = TRIAL_SHARE * study.run_minutes
     try:
         run = _train(study, name, experiment, lambda: _tuned(study, experiment, tuning, minutes))
     except _FAILURES as error:
+        if tuning.width <= 1 and not isinstance(error, DivergedError):
+            raise
         log.info(f"{name} is given up. {error}")
+        discard(Workspace(study.folder).runs.partial(name))
         return Result(tuning=tuning)
     result = Result.of(run).model_copy(update={"tuning": tuning})
     discard(run.path)
     return result
 
 
-def _train(
-    study: Study, name: str, experiment: Experiment, settings: Callable[[], Settings], is_retraining: bool = False
-) -> Run:
+def _train(study: Study, name: str, experiment: Experiment, settings: Callable[[], Settings]) -> Run:
     """Start a run with `settings`, or go on with it. One that diverges is removed, and raises a `DivergedError`."""
     folders = Workspace(study.folder).runs
-    resume = name in folders.unfinished() or (folders.path(name).exists() and not is_retraining)
+    resume = name in folders.unfinished() or folders.path(name).exists()
     config = None if resume else settings()
     if config:
         config = config | {"model": experiment.variant.settings | config["model"]}
@@ -175,7 +200,6 @@ def _train(
             config=config,
             truth=study.truths.open("medium", study.folder).path if experiment.on_truth else None,
             resume=resume,
-            overwrite=not resume,
             workdir=study.folder,
         )
     except DivergedError:

@@ -15,6 +15,7 @@ from dco_cli.models.augmentation import is_symmetric
 from dco_cli.models.noise import TRAINING_MEMBERS
 from dco_cli.models.operators.base import Preferences, Situation
 from dco_cli.models.operators.registry import operator_class
+from dco_cli.models.operators.slots import are_global
 from dco_cli.training.channels import by_channel
 from dco_cli.training.distributed import Processes
 from dco_cli.training.goal import Goal
@@ -94,7 +95,7 @@ def resolve_config(
     schedule = _schedule(options.training, model, chosen_network, workload, members, processes)
     allowance = workload.allowance(schedule.network, patches, schedule.samples)
     sized = operator_class(model.name).parse_config(model.operator_settings).sized(allowance)
-    if chosen_network:
+    if chosen_network and networks:
         sized = {key: value for key, value in sized.items() if key not in Network._fields}
     model = _model_config(ModelOptions(**sized | chosen.model_dump()), data, has_truth, scarcity)
 
@@ -207,7 +208,8 @@ def _training_config(
     may_boost: bool,
 ) -> TrainingConfig:
     preferences, network = preferences_of(model), schedule.network
-    optimiser = chosen.optimiser or ("adamw" if model.preset == "global" else "muon")
+    has_global_slots = model.preset == "global" or are_global(model.operator_settings)
+    optimiser = chosen.optimiser or ("adamw" if has_global_slots and model.preset != "default" else "muon")
     learning_rate = preferences.learning_rate
     if optimiser == "muon":
         # Muon's steps never shrink with the gradient, so at one rate the weights would grow with the run's length.

@@ -65,6 +65,15 @@ def first_batch(run, folder):
     return samples.batch(samples.windows[:4], torch.device("cpu"))
 
 
+@pytest.mark.parametrize("model", [name for name in BUILT_IN if name != "dco"])
+def test_a_rival_learns_from_rollouts_of_an_ensemble_with_dropout_on_a_finer_truth(home, model):
+    config = {"model": {"width": 8, "depth": 1} | ({} if model == "fno" else {"dropout": 0.2})}
+    options = {"truth": home / "data/fine", "rollout": "12h", "ensemble": True, "steps": 4}
+    run = dco_cli.train(home / "data/globe", model=model, config=config, device="cpu", **options)
+    members = dco_cli.forecast(run / "input.nc", run=run, lead="12h", ensemble=2).t850
+    assert np.isfinite(members).all() and members.std("number").max() > 0
+
+
 def test_it_fits_the_travelling_of_waves(trained):
     for name, rmse in trained.best.rmse.items():
         assert rmse < 0.6 * trained.best.persistence_rmse[name]

@@ -173,6 +173,24 @@ def test_more_minutes_go_to_the_models_that_have_not_converged(data, one_trial, 
         dco_cli.reproduce(seeds=2, **QUICK | {"minutes": 0.001})
 
 
+def test_a_longer_run_that_fails_leaves_the_shorter_one_and_its_followers_as_they_were(data, one_trial, monkeypatch):
+    monkeypatch.setattr(Result, "is_settled", property(lambda result: False))
+    options, tried = QUICK | {"only": "figure1"}, []
+    report = dco_cli.reproduce(**options)
+    assert "resume with --minutes 1." in report.read_text(encoding="utf-8")
+    before = report.with_name("results.csv").read_text()
+
+    def out_of_memory(*args, name, **options):
+        tried.append(name)
+        raise MemoryError
+
+    monkeypatch.setattr(work, "train", out_of_memory)
+    with pytest.raises(DcoError, match="failed: dco-default-6h-seed0"):
+        dco_cli.reproduce(**options | {"minutes": 1})
+    assert tried == ["dco-default-6h-seed0-longer"] and report.with_name("results.csv").read_text() == before
+    assert dco_cli.inspect("waves/dco-default-6h-seed0")["kind"] == "run"
+
+
 def test_medium_truth_is_made_from_the_large():
     fields = weather(Grid.regular(1.40625), periods=20)
     dco_cli.prepare(fields, scale="large", name="large")

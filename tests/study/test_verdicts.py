@@ -70,8 +70,10 @@ def test_the_seeds_part_of_the_interval_is_students():
 
 def test_over_all_targets_and_leads_each_counts_by_its_relative_error():
     reference = Scores(np.ones((1, 20, 2)) * [1e6, 1])
-    overall = compare_overall([Scores(reference.squares * [1, 1.84]), reference], [reference, reference], 1)
-    assert overall.difference == pytest.approx(0.1)  # the root of (1 + 1.84 + 1 + 1) / 4, less 1
+    overall = compare_overall([Scores(reference.squares * [1, 4]), reference], [reference, reference], 1)
+    assert overall.difference == pytest.approx(((1 + 2 + 1 + 1) / (1 + 1 / 2 + 1 + 1)) ** 0.5 - 1)
+    even_trade = compare_overall([Scores(reference.squares * [0.5, 2])], [reference], 1)
+    assert even_trade.verdict == "tie"
 
 
 @pytest.mark.parametrize(
