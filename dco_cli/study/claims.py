@@ -7,7 +7,7 @@ import pandas as pd
 from dco_cli.study.plan import DECOUPLED, NO_EMD, PAPER_RIVALS, PLAIN_LOCATION, SCATTERING, Part, Variant
 from dco_cli.study.study import Study
 from dco_cli.study.tables import lines
-from dco_cli.study.verdicts import Comparison, compare_overall
+from dco_cli.study.verdicts import TIE_OR_BETTER, Comparison, compare_overall
 
 
 class Claim(NamedTuple):
@@ -28,6 +28,7 @@ CLAIMS = (
     Claim("EMD helps", "table5", ablation=NO_EMD),
     Claim("Coupled weights beat decoupled ones", "figure1", ablation=DECOUPLED),
 )
+_VERDICTS = ("not held", "undecided", "held")
 _COLUMNS = ["claim", "preset", "verdict", "against", "lead_percent", "low_percent", "high_percent", "reason"]
 
 
@@ -60,13 +61,21 @@ def _comparisons(study: Study, part: Part, rivals: list[Variant]) -> dict[str, C
     return comparisons
 
 
+def _bearing(rival: Comparison) -> str:
+    """The verdict on a claim that names this rival alone."""
+    if rival.verdict in ("better", "tie") or rival.reason == TIE_OR_BETTER:
+        return "not held"
+    return "held" if rival.verdict == "worse" else "undecided"
+
+
 def judged(comparisons: dict[str, Comparison], rivals: int) -> dict[str, object]:
     """One rival that ties or wins refutes a claim. It holds only if all of them are worse."""
     if not comparisons:
         return {"verdict": "undecided", "reason": "it is not in this study"}
-    rank = {"better": 0, "tie": 0, "inconclusive": 1, "not learned": 1, "worse": 2}
-    against, decisive = min(comparisons.items(), key=lambda item: (rank[item[1].verdict], item[1].difference))
-    verdict, reason = ("not held", "undecided", "held")[rank[decisive.verdict]], decisive.reason
+    against, decisive = min(
+        comparisons.items(), key=lambda item: (_VERDICTS.index(_bearing(item[1])), item[1].difference)
+    )
+    verdict, reason = _bearing(decisive), decisive.reason
     if decisive.verdict == "tie":
         reason = "a tie"
     if verdict == "held" and len(comparisons) < rivals:

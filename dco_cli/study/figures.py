@@ -17,7 +17,8 @@ from dco_cli.times import format_duration, format_time
 _PAPERS_MODELS = ("dco", *PAPER_RIVALS)
 _MOST_CHANNELS = 4  # side by side, within the page's width
 _CURVES_INCHES = (4.2, 3.2)
-_MAP_INCHES = (4.6, 2.2)
+_MAP_HEIGHT_INCHES, _MAP_LABELS_INCHES = 2.2, (1.4, 0.6)  # the labels and the colour bar, across and down
+_MAP_ASPECTS = (0.8, 2)
 
 
 def figures(study: Study, part: Part, table: pd.DataFrame) -> Iterator[tuple[str, Figure]]:
@@ -46,6 +47,7 @@ def _stability(study: Study, part: Part, preset: str, table: pd.DataFrame) -> Fi
         summary.plot(rows.groupby("lead_hours")["normalised_mse"].mean(), "o-", color=colour, label=variant.label)
     summary.set(title="test period", xlabel="lead (h)", ylabel="normalised MSE, mean of targets")
     summary.set_xticks([lead / timedelta(hours=1) for lead in part.leads])
+    summary.set_ylim(0, 1.1 * summary.get_ylim()[1])
     summary.legend()
     return figure
 
@@ -57,7 +59,10 @@ def _maps(study: Study, part: Part, preset: str) -> Figure:
     names = data.manifest.targets[:_MOST_CHANNELS]
     shown = _shown_experiments(study, part, preset)
     title = f"{format_duration(lead)} ahead from {format_time(data.times[window.current[0]])}, {preset} preset"
-    figure = titled_figure(len(shown) + 1, len(names), title, truth.manifest.origin, _MAP_INCHES)
+    aspect = float(np.clip(np.ptp(truth.grid.lon) / np.ptp(truth.grid.lat), *_MAP_ASPECTS))
+    across, down = _MAP_LABELS_INCHES
+    inches = (across + aspect * (_MAP_HEIGHT_INCHES - down), _MAP_HEIGHT_INCHES)
+    figure = titled_figure(len(shown) + 1, len(names), title, truth.manifest.origin, inches)
     if not shown:
         return figure
 

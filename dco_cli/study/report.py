@@ -100,10 +100,8 @@ def _method(study: Study) -> list[str]:
         "bootstrap over the forecasts with the spread of the seeds, if there are several. It is rough with only dozens "
         f"of forecasts. An interval within {TIE:.0%} of DCO's error is a tie.",
         f"† marks a model that was still improving: the second half of its training took over {CONVERGED:.0%} off its "
-        f"validation RMSE. A verdict must also hold if each such model gains {HEADROOM} times as much again. ‡ marks "
+        f"validation RMSE. A verdict must also hold if each such model goes on to gain {HEADROOM} times that. ‡ marks "
         "one that never left persistence or climatology, and gets no verdict.",
-        "The paper's figures, on the tinted tables, come from other data and budgets. Compare the order of the "
-        "models with ours, not the values.",
         *study.notes,
         *filter(None, notices),
         *(f"{name} failed: {cause}" for name, cause in study.failures.items()),
@@ -118,7 +116,11 @@ def _tables_by_lead(study: Study, ours: pd.DataFrame, theirs: pd.DataFrame) -> I
         save_table(by_model(rows), study.folder, f"{first['part']}-{hours:g}h", f"Lead {hours:g} h. {caption}")
         yield tag("h3", f"Lead {hours:g} h") + '<div class="pair">' + _table(rows, f"Ours: {caption}")
         printed = theirs[theirs["lead_hours"] == hours]
-        yield (_table(printed, QUOTED, "quoted") if len(printed) else "") + "</div>"
+        yield (
+            _table(printed, f"{QUOTED}. Compare the order of the models, not the values.", "quoted")
+            if len(printed)
+            else ""
+        ) + "</div>"
 
 
 def _records(rows: pd.DataFrame) -> list[_Record]:

@@ -11,6 +11,7 @@ from dco_cli.evaluation.bootstrap import rmse_difference
 TIE = 0.01  # of the RMSE
 HEADROOM = 2  # if each doubling of the training gains two thirds of the last, all that follow gain twice the last
 STILL_IMPROVING, TOO_WIDE = "more training could change it", "the interval is too wide"
+TIE_OR_BETTER = "it ties or is better"
 _LEARNED = 0.02  # of a baseline's error, by which a model must leave it
 
 Verdict = Literal["better", "worse", "tie", "inconclusive", "not learned"]
@@ -111,9 +112,12 @@ def _judged(low: float, high: float, drift: float, tie: float, model: Scores, re
         return "not learned", f"it never left {model.stuck_at}"
     if reference.stuck_at:
         return "inconclusive", f"DCO never left {reference.stuck_at}"
-    if (verdict := _by_interval(low + np.minimum(drift, 0), high + np.maximum(drift, 0), tie)) != "inconclusive":
+    # A run with no validation in its first half has a gain of NaN, which decides nothing.
+    lowest, highest = low + np.minimum(drift, 0), high + np.maximum(drift, 0)
+    if (verdict := _by_interval(lowest, highest, tie)) != "inconclusive":
         return verdict, ""
-    # A run with no validation in its first half has a gain of NaN, which lands here.
+    if highest <= tie:
+        return verdict, TIE_OR_BETTER
     return verdict, TOO_WIDE if _by_interval(low, high, tie) == "inconclusive" else STILL_IMPROVING
 
 

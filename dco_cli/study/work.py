@@ -129,9 +129,10 @@ def _settings(study: Study, experiment: Experiment) -> Settings:
             settings["model"] = manifest.config.model.model_dump() | variant.settings
         return settings
 
-    best = _best_trial(study, variant.parent)
+    # What suits one kind of network says nothing of the other.
+    best = Result() if variant.ablation else _best_trial(study, variant)
     # A run that converged within its own trial leaves the rest of its share to the others.
-    is_quick = best.is_settled and experiment == _tried_on(study, variant.parent)
+    is_quick = best.is_settled and experiment == _tried_on(study, variant)
     minutes = study.run_minutes * (_LONGER * TRIAL_SHARE if is_quick else 1)
     return _tuned(study, experiment, best.tuning, study.longer_minutes(experiment) or minutes)
 

@@ -11,7 +11,16 @@ from dco_cli.study.claims import judged
 from dco_cli.study.exports import save_table
 from dco_cli.study.results import Result
 from dco_cli.study.search import Tuning, best_tuning, next_rate
-from dco_cli.study.verdicts import STILL_IMPROVING, TOO_WIDE, Comparison, Scores, compare, compare_overall, stuck_at
+from dco_cli.study.verdicts import (
+    STILL_IMPROVING,
+    TIE_OR_BETTER,
+    TOO_WIDE,
+    Comparison,
+    Scores,
+    compare,
+    compare_overall,
+    stuck_at,
+)
 
 
 def scores(*rmse_by_seed, **facts):
@@ -51,6 +60,7 @@ def test_a_run_has_converged_if_its_second_half_gained_little_and_it_beats_persi
         (scores(90), scores(100, last_gain=0.06), "inconclusive", STILL_IMPROVING),
         (scores(100, last_gain=0.02), scores(100), "inconclusive", STILL_IMPROVING),
         (scores(110, last_gain=math.nan), scores(100), "inconclusive", STILL_IMPROVING),
+        (scores(99.0, 99.4), scores(99.9, 100.1), "inconclusive", TIE_OR_BETTER),
         (scores(100, 104), scores(99, 101), "inconclusive", TOO_WIDE),
         (scores(200, stuck_at="persistence"), scores(100), "not learned", "it never left persistence"),
         (scores(100), scores(200, stuck_at="climatology"), "inconclusive", "DCO never left climatology"),
@@ -106,6 +116,10 @@ def test_a_model_that_never_left_a_baseline_is_flagged(rmse, predicts_change, ba
 def test_a_claim_holds_only_against_every_rival_and_falls_to_one(rivals, verdict):
     comparisons = {str(number): Comparison(0, 0, 0, one, "") for number, one in enumerate(rivals)}
     assert judged(comparisons, rivals=2)["verdict"] == verdict
+
+
+def test_a_claim_falls_to_a_rival_that_is_at_worst_tied():
+    assert judged({"rival": Comparison(-0.01, -0.02, 0.005, "inconclusive", TIE_OR_BETTER)}, 1)["verdict"] == "not held"
 
 
 def test_users_text_stays_text_in_a_tables_files(tmp_path):
