@@ -26,6 +26,7 @@ Steps = Annotated[int, Field(ge=1, le=10**9)]
 Minutes = Annotated[float, Field(gt=0, le=10**6)]
 Seed = Annotated[int, Field(ge=0, lt=2**32)]
 BatchSize = Annotated[int, Field(ge=1, le=4096)]
+WindowCount = Annotated[int, Field(ge=2, le=10**6)]
 LearningRate = Annotated[float, Field(gt=0, le=1)]
 WeightDecay = Annotated[float, Field(ge=0, le=10)]
 Reversal = Annotated[float, Field(ge=0, le=0.5)]
@@ -99,6 +100,7 @@ class TrainingOptions(Section):
     weight_decay: WeightDecay | None = None
     reversal: Reversal | None = None
     mse_share: MseShare | None = None
+    validation_windows: WindowCount | None = None
     mixed_precision: bool | None = None
     launch: Launch | None = None
     keep_on_card: bool | None = None
@@ -151,6 +153,7 @@ class TrainingConfig(Section):
     weight_decay: WeightDecay
     reversal: Reversal  # the share of steps that run time backwards
     mse_share: MseShare  # of an ensemble's budget, in which it learns the mean before it learns the spread
+    validation_windows: WindowCount | None = None  # None: as many as the budget allows
     mixed_precision: bool | None  # None: where the hardware makes it faster
     launch: Launch  # on a GPU; "compiled" is a CUDA graph of fused kernels
     keep_on_card: bool  # whether the training period is kept on the GPU, where it fits

@@ -30,9 +30,11 @@ from dco_cli.training.defaults import resolve_config
 from dco_cli.training.distributed import Processes
 from dco_cli.training.job import DivergedError
 from dco_cli.training.train import train
+from dco_cli.training.validation import least_validation_windows
 
 _FAILURES = (DcoError, MemoryError, RuntimeError)
 _LONGER, _LEAST_LONGER = 2, 1.5  # factors on the time of a run that is trained again
+_VALIDATION_POINTS = 2**16  # a small grid affords more windows, and needs them
 
 
 def carry_out(study: Study) -> None:
@@ -188,9 +190,13 @@ def _train(study: Study, name: str, experiment: Experiment, settings: Callable[[
     """Start a run with `settings`, or go on with it. One that diverges is removed, and raises a `DivergedError`."""
     folders = Workspace(study.folder).runs
     resume = name in folders.unfinished() or folders.path(name).exists()
+    truth = study.truths.open("medium", study.folder) if experiment.on_truth else None
     config = None if resume else settings()
     if config:
-        config = config | {"model": experiment.variant.settings | config["model"]}
+        config["model"] = experiment.variant.settings | config["model"]
+        # The same windows whatever the budget, so that losses and learning curves compare.
+        points = (truth or study.data).grid.size
+        config["training"]["validation_windows"] = max(least_validation_windows(points), _VALIDATION_POINTS // points)
     try:
         path = train(
             study.inputs(experiment.on_coarse).path,
@@ -199,7 +205,7 @@ def _train(study: Study, name: str, experiment: Experiment, settings: Callable[[
             seed=experiment.seed,
             device=study.device,
             config=config,
-            truth=study.truths.open("medium", study.folder).path if experiment.on_truth else None,
+            truth=truth.path if truth else None,
             resume=resume,
             workdir=study.folder,
         )

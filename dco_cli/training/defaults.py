@@ -231,6 +231,7 @@ def _training_config(
         weight_decay=_chosen_or(chosen.weight_decay, round(_LEAST_WEIGHT_DECAY + added_decay, 3)),
         reversal=_chosen_or(chosen.reversal, round(_MOST_REVERSAL * scarcity, 2) if is_reversed else 0),
         mse_share=_chosen_or(chosen.mse_share, _MSE_SHARE),
+        validation_windows=chosen.validation_windows,
         mixed_precision=chosen.mixed_precision,
         launch=chosen.launch or _launch(suits_compiling, schedule.samples * workload.units(network), processes),
         keep_on_card=_chosen_or(chosen.keep_on_card, True),

@@ -31,6 +31,11 @@ _PASSES_PER_SAMPLE = 0.3  # a sample takes as long as three passes, so this is a
 _FREE_POINTS = 150_000  # that take too little time to count
 
 
+def least_validation_windows(points: int) -> int:
+    """How many windows even the shortest run on so many points validates on."""
+    return int(np.clip(_LEAST_POINTS / points, *_LEAST_WINDOWS))
+
+
 def most_validation_windows(run: RunManifest) -> int:
     """How many of the period's windows to validate on."""
     budget, points = run.config.training, (run.truth or run.data).grid.size
@@ -39,7 +44,7 @@ def most_validation_windows(run: RunManifest) -> int:
         _WINDOWS_PER_MINUTE * (budget.minutes or math.inf),
         (budget.steps or math.inf) / _STEPS_PER_WINDOW,
     )
-    return int(max(np.clip(_LEAST_POINTS / points, *_LEAST_WINDOWS), affordable))
+    return budget.validation_windows or int(max(least_validation_windows(points), affordable))
 
 
 def validation_count(run: RunManifest, windows: int) -> int:

@@ -168,6 +168,7 @@ def test_more_minutes_go_to_the_models_that_have_not_converged(data, one_trial, 
     ]
     first, second = (RunManifest.load(folder / f"runs/deeponet-default-6h-seed{seed}") for seed in (0, 1))
     assert first.config.training.minutes == pytest.approx(4 * share)
+    assert first.config.training.validation_windows == second.config.training.validation_windows == 2**16 // 128
     assert second.steps_done == first.steps_done and second.config.model == first.config.model
     with pytest.raises(DcoError, match="started with minutes"):
         dco_cli.reproduce(seeds=2, **QUICK | {"minutes": 0.001})

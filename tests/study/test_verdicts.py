@@ -58,7 +58,7 @@ def test_a_run_has_converged_if_its_second_half_gained_little_and_it_beats_persi
         (scores(110, last_gain=0.05), scores(100), "inconclusive", STILL_IMPROVING),
         (scores(110, last_gain=0.05), scores(100, last_gain=0.05), "worse", ""),
         (scores(90), scores(100, last_gain=0.06), "inconclusive", STILL_IMPROVING),
-        (scores(100, last_gain=0.02), scores(100), "inconclusive", STILL_IMPROVING),
+        (scores(100), scores(100, last_gain=0.02), "inconclusive", STILL_IMPROVING),
         (scores(110, last_gain=math.nan), scores(100), "inconclusive", STILL_IMPROVING),
         (scores(99.0, 99.4), scores(99.9, 100.1), "inconclusive", TIE_OR_BETTER),
         (scores(100, 104), scores(99, 101), "inconclusive", TOO_WIDE),

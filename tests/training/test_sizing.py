@@ -99,6 +99,12 @@ def test_the_default_work_takes_many_samples_on_any_grid(spacing_deg, channels):
     assert network.width > channels and DEFAULT_UNITS["cpu"] / workload.units(network) > 200
 
 
+def test_the_validation_takes_the_windows_that_the_user_asks_for():
+    dco_cli.prepare(weather(), scale="native")
+    run = dco_cli.train(steps=1, config={"training": {"validation_windows": 3}})
+    assert RunManifest.load(run).best.windows == 3
+
+
 def test_a_fine_grid_learns_on_a_latent_one_from_some_of_its_points(monkeypatch):
     monkeypatch.setattr(objective, "MOST_QUERIES", 2000)
     dco_cli.prepare(weather(Grid.regular(3), periods=24)[["t850"]], scale="native")
