@@ -1,5 +1,6 @@
 """The paper's claims, each with the study's verdict on it."""
 
+from datetime import timedelta
 from typing import NamedTuple
 
 import pandas as pd
@@ -7,7 +8,9 @@ import pandas as pd
 from dco_cli.study.plan import DECOUPLED, NO_EMD, PAPER_RIVALS, PLAIN_LOCATION, SCATTERING, Part, Variant
 from dco_cli.study.study import Study
 from dco_cli.study.tables import lines
-from dco_cli.study.verdicts import TIE_OR_BETTER, Comparison, compare_overall
+from dco_cli.study.verdicts import TIE_OR_BETTER, Comparison, Scores, compare_overall
+
+_Table = dict[tuple[str, str], Scores]  # of one part at one lead, by preset and label
 
 
 class Claim(NamedTuple):
@@ -38,9 +41,11 @@ def verdicts(study: Study) -> pd.DataFrame:
     presets = dict.fromkeys(variant.preset for variant in study.searched)
     records = []
     for claim in CLAIMS:
+        part = parts.get(claim.part)
+        by_lead = [_scores(study, part, lead) for lead in part.leads] if part else []
         for preset in presets:
             rivals = [Variant(model, preset, claim.ablation) for model in claim.models]
-            comparisons = _comparisons(study, parts[claim.part], rivals) if claim.part in parts else {}
+            comparisons = _comparisons(study, part, by_lead, rivals) if part else {}
             record = {"claim": claim.words, "preset": preset, **judged(comparisons, len(rivals))}
             if study.seeds == 1 and record["verdict"] != "undecided":
                 record["reason"] = ", ".join(filter(None, [str(record["reason"]), "on one seed"]))
@@ -48,9 +53,12 @@ def verdicts(study: Study) -> pd.DataFrame:
     return pd.DataFrame(records, columns=_COLUMNS)
 
 
-def _comparisons(study: Study, part: Part, rivals: list[Variant]) -> dict[str, Comparison]:
+def _scores(study: Study, part: Part, lead: timedelta) -> _Table:
+    return {(line.preset, line.model): line.scores for line in lines(study, part, lead)}
+
+
+def _comparisons(study: Study, part: Part, by_lead: list[_Table], rivals: list[Variant]) -> dict[str, Comparison]:
     """By label, those of the rivals that have results at every lead, as DCO must."""
-    by_lead = [{(line.preset, line.model): line.scores for line in lines(study, part, lead)} for lead in part.leads]
     per_day = study.verification(part.scale, part.leads[0]).cases.per_day
     comparisons = {}
     for rival in rivals:

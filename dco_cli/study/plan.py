@@ -63,6 +63,10 @@ class Variant:
         """The model with no ablation."""
         return replace(self, ablation="", changes={})
 
+    def trial_name(self, number: int) -> str:
+        """The name of a run of its search, and of that run's result."""
+        return f"search-{self.key}-{number}"
+
     def ablated(self, ablation: str, changes: dict[str, Any]) -> "Variant":
         """The same model with these settings."""
         return replace(self, ablation=ablation, changes=changes)

@@ -86,7 +86,7 @@ def _method(study: Study) -> list[str]:
     """The paragraphs that say what was run, how to read the tables, and what is left out."""
     data = study.data.manifest
     notices = dict.fromkeys(operator_class(variant.model).notice for variant in study.searched)
-    is_searched = any(study.results.get(f"search-{variant.key}-0") for variant in study.searched)
+    is_searched = any(study.results.get(variant.trial_name(0)) for variant in study.searched)
     search = f"Each model had {TRIALS} short trials of its rate, width and regularisation. " if is_searched else ""
     return [
         f"Data: {data.origin}. {len(data.inputs)} inputs on {data.grid}; fingerprint {data.fingerprint}.",

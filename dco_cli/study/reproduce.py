@@ -207,8 +207,8 @@ def _require_same(folder: Path, wanted: StudyManifest) -> None:
 def _plan(study: Study, manifest: StudyManifest, afresh: bool) -> dict[str, str]:
     """What is still to do and how long it will take, in words."""
     experiments = list(study.experiments) if afresh else study.remaining()
-    searches = dict.fromkeys(experiment.variant.parent.key for experiment in experiments)
-    names = [f"search-{key}-{number}" for key in searches for number in range(TRIALS)]
+    searches = dict.fromkeys(experiment.variant.parent for experiment in experiments)
+    names = [variant.trial_name(number) for variant in searches for number in range(TRIALS)]
     trials = [name for name in names if afresh or not study.results.get(name)]
     planned_minutes = sum(
         study.run_minutes if afresh else study.longer_minutes(one) or study.run_minutes for one in experiments

@@ -14,9 +14,9 @@ from dco_cli.runs import LOG, Run
 from dco_cli.storage.manifests import Manifest
 from dco_cli.storage.staging import staged
 from dco_cli.study.search import Tuning
+from dco_cli.study.verdicts import LEARNED
 
 CONVERGED = 0.01  # the fall in validation RMSE, over the second half of training, that no longer counts
-_SKILL = 0.98  # of persistence's validation error
 
 
 class StudyManifest(Manifest):
@@ -89,7 +89,7 @@ class Result(BaseModel):
             parameters=manifest.parameters,
             steps=manifest.steps_done,
             seconds=manifest.seconds,
-            beats_persistence=any(best.rmse[name] < _SKILL * best.persistence_rmse[name] for name in best.rmse),
+            beats_persistence=any(best.rmse[name] < (1 - LEARNED) * best.persistence_rmse[name] for name in best.rmse),
             curve=list(zip(log["step"], log["val_loss"], strict=True)),
         )
 

@@ -9,6 +9,7 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict
 
 from dco_cli.config import Config
+from dco_cli.sizes import MAX_WIDTH
 
 TRIALS = 8  # for each model and preset: four of the rate, two of the size and two of the regularisation
 TRIAL_SHARE = 0.15  # of a run's time, for each trial
@@ -17,7 +18,7 @@ _RATE_TRIALS = 4
 _LATER_TRIALS = (("width", 0.5), ("width", 2), ("regularisation", 1 / 3), ("regularisation", 3))
 _LEAST_GAIN = 0.01  # of the validation loss; a short trial can win by less through luck
 _ADDED_DROPOUT = 0.1
-_LEAST_WIDTH, _MOST_WIDTH = 8, 4096
+_LEAST_WIDTH = 8
 _SIZE_KEYS = ("width", "depth", "dropout")
 
 Settings = dict[str, dict[str, Any]]  # tables of a config
@@ -38,7 +39,7 @@ class Tuning(BaseModel):
         training["learning_rate"] = min(1, float(f"{self.rate * training['learning_rate']:.2g}"))
         training["weight_decay"] = round(self.regularisation * training["weight_decay"], 3)
         if "width" in model and self.width != 1:
-            model["width"] = min(_MOST_WIDTH, max(_LEAST_WIDTH, round(self.width * model["width"])))
+            model["width"] = min(MAX_WIDTH, max(_LEAST_WIDTH, round(self.width * model["width"])))
         if "dropout" in model and self.regularisation != 1:
             model["dropout"] = round(model["dropout"] + _ADDED_DROPOUT, 3) if self.regularisation > 1 else 0
         return {"model": model, "training": training}

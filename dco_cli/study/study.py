@@ -76,6 +76,10 @@ class Study:
         beyond_shares = sum(result.spent_minutes - self.run_minutes for result in results if result.spent_minutes)
         return self.minutes - self.first_minutes - beyond_shares
 
+    def give_longer(self, pacesetter: Experiment, minutes: float) -> None:
+        """Have it and its followers trained again, in so many minutes each."""
+        self.results.put(f"longer-{pacesetter.name}", Result(minutes=minutes))
+
     def longer_minutes(self, experiment: Experiment) -> float:
         """The time that it was given to be trained again in, or 0."""
         return (self.results.get(f"longer-{experiment.pacesetter.name}") or Result()).minutes

@@ -12,7 +12,7 @@ TIE = 0.01  # of the RMSE
 HEADROOM = 2  # if each doubling of the training gains two thirds of the last, all that follow gain twice the last
 STILL_IMPROVING, TOO_WIDE = "more training could change it", "the interval is too wide"
 TIE_OR_BETTER = "it ties or is better"
-_LEARNED = 0.02  # of a baseline's error, by which a model must leave it
+LEARNED = 0.02  # of a baseline's error, by which a model must leave it
 
 Verdict = Literal["better", "worse", "tie", "inconclusive", "not learned"]
 
@@ -52,9 +52,9 @@ def stuck_at(model: Scores, baselines: dict[str, Scores], predicts_change: bool)
     """
     ratios = {name: float(np.mean(model.rmse / scores.rmse)) for name, scores in baselines.items()}
     persistence, climatology = (ratios.get(name, 0) for name in ("persistence", "climatology"))
-    if persistence > 1 - _LEARNED and (predicts_change or persistence < 1 + _LEARNED):
+    if persistence > 1 - LEARNED and (predicts_change or persistence < 1 + LEARNED):
         return "persistence"
-    return "climatology" if climatology > 1 - _LEARNED else ""
+    return "climatology" if climatology > 1 - LEARNED else ""
 
 
 def compare(model: Scores, reference: Scores, forecasts_per_day: float) -> list[Comparison]:

@@ -91,7 +91,7 @@ def _give_more_time(study: Study) -> bool:
         longer = {pacesetter: factor * each for pacesetter, each in minutes.items()}
     log.info(f"{len(longer)} model(s) have not converged, and are trained again for longer.")
     for pacesetter, each in longer.items():
-        study.results.put(f"longer-{pacesetter.name}", Result(minutes=each))
+        study.give_longer(pacesetter, each)
     return True
 
 
@@ -159,7 +159,7 @@ def _best_trial(study: Study, variant: Variant) -> Result:
     """Of the variant's search, which is first finished."""
     trials: list[Result] = []
     for number in range(TRIALS):
-        name = f"search-{variant.key}-{number}"
+        name = variant.trial_name(number)
         if not (trial := study.results.get(name)):
             log.info(f"Trial {number + 1} of {TRIALS} for {variant.key}")
             tuning = next_tuning([(one.tuning, one.loss) for one in trials])

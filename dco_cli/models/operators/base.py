@@ -12,6 +12,7 @@ from dco_cli.config import Preset, Section, checked
 from dco_cli.extras import require_extra
 from dco_cli.geometry.grid import Grid
 from dco_cli.models.queries import Queries
+from dco_cli.sizes import MAX_WIDTH
 
 # The input features, each (sample, map, row, column) and of about unit size. There is one group for both states
 # together, or the current state's and then the previous state's.
@@ -19,7 +20,7 @@ FeatureGroups = tuple[Tensor, ...]
 Latent = tuple[Tensor, ...]
 
 # Types for the keys that several operators have.
-Width = Annotated[int, Field(ge=4, le=4096)]
+Width = Annotated[int, Field(ge=4, le=MAX_WIDTH)]
 Depth = Annotated[int, Field(ge=1, le=64)]
 KeyWidth = Annotated[int, Field(ge=1, le=512)]
 SlotCount = Annotated[int, Field(ge=1, le=8192)]

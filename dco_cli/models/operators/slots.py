@@ -30,6 +30,7 @@ from dco_cli.models.operators.coupling import Sharpening
 from dco_cli.models.operators.layers import FlatNetwork
 from dco_cli.models.operators.network import LEAST_FINE_WIDTH, Design, SphereNetwork
 from dco_cli.models.queries import Queries, slot_table
+from dco_cli.sizes import MAX_WIDTH
 
 Slots = Literal["anchored", "global"]
 
@@ -73,7 +74,7 @@ class GlobalConfig(OperatorConfig):
     def sized(self, allowance: Allowance) -> dict[str, Any]:
         """Wide enough for every target's wave modes, as far as the data and the memory bear it."""
         bearable = min(allowance.windows // _WINDOWS_PER_UNIT, _MOST_FIRST_LAYER // allowance.input_values)
-        width = max(_LEAST_MODES, min(allowance.targets * wave_modes(allowance), bearable, 4096))
+        width = max(_LEAST_MODES, min(allowance.targets * wave_modes(allowance), bearable, MAX_WIDTH))
         return {"width": width, "dropout": round(_MOST_DENSE_DROPOUT * allowance.scarcity, 3)}
 
     def network(self, sizes: Sizes, groups: int, outputs: int) -> nn.Module:
